@@ -1,0 +1,132 @@
+"""Where arithmetic runs. Numerics are written once, on the array API: NumPy or torch."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import array_api_compat
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from data.errors import Refusal
+
+Array = Any  # a NumPy array or a torch tensor
+Precision = Literal["float32", "float64"]
+
+
+def namespace(*arrays: Array) -> Any:
+    """The array API module of these arrays."""
+    return array_api_compat.array_namespace(*arrays)
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    if array_api_compat.is_torch_array(array):
+        return array.detach().cpu().numpy()
+    return np.asarray(array)
+
+
+def like(values: Array, reference: Array) -> Array:
+    """`values` beside `reference`: on its device and, if floating, at its precision."""
+    return Device.of(reference).put(values)
+
+
+@dataclass(frozen=True)
+class Device:
+    """`cpu` computes in NumPy. `cuda`, `cuda:N` and `torch:cpu` compute in torch."""
+
+    name: str = "cpu"
+    precision: Precision = "float64"
+
+    @classmethod
+    def named(cls, name: str) -> "Device":
+        """Resolve a user's choice. `auto` is a GPU where there is one."""
+        if name in ("cpu", "torch:cpu"):
+            return cls(name)
+        gpus = gpu_count()
+        if name == "auto":
+            return cls("cuda" if gpus else "cpu")
+        known = ["cuda", *(f"cuda:{index}" for index in range(gpus))] if gpus else []
+        if name not in known:
+            choices = ", ".join(["auto", "cpu", *known])
+            raise Refusal(f"There is no device {name!r} on this machine. Choose from: {choices}.")
+        return cls(name)
+
+    @classmethod
+    def of(cls, array: Array) -> "Device":
+        precision: Precision = "float32" if "float32" in str(array.dtype) else "float64"
+        if not array_api_compat.is_torch_array(array):
+            return cls("cpu", precision)
+        return cls("torch:cpu" if array.device.type == "cpu" else str(array.device), precision)
+
+    @property
+    def torch_name(self) -> str:
+        """The device as torch names it, for work that always runs in torch."""
+        return self.name.removeprefix("torch:")
+
+    @property
+    def xp(self) -> Any:
+        if self.name == "cpu":
+            import array_api_compat.numpy as numpy_api
+
+            return numpy_api
+        import array_api_compat.torch as torch_api
+
+        return torch_api
+
+    def at(self, precision: Precision) -> "Device":
+        return replace(self, precision=precision)
+
+    def put(self, values: Array) -> Array:
+        """Move here. Floating values take this precision; indices and masks keep their type."""
+        if self.name == "cpu" or not array_api_compat.is_torch_array(values):
+            values = to_numpy(values)
+            if values.dtype.kind == "f":
+                values = values.astype(self.precision, copy=False)
+            if self.name == "cpu":
+                return values
+            values = np.require(values, requirements=["C", "W"])
+        tensor = self.xp.asarray(values, device=self.torch_name)
+        return tensor.to(getattr(self.xp, self.precision)) if tensor.is_floating_point() else tensor
+
+    def zeros(self, *shape: int) -> Array:
+        return self.xp.zeros(shape, dtype=getattr(self.xp, self.precision), device=self.torch_name)
+
+    def eye(self, size: int) -> Array:
+        return self.xp.eye(size, dtype=getattr(self.xp, self.precision), device=self.torch_name)
+
+
+def gpu_count() -> int:
+    from importlib.metadata import version
+
+    if version("torch").endswith("+cpu"):  # spares the seconds that importing torch takes
+        return 0
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def eigh(symmetric: Array) -> tuple[Array, Array]:
+    """Eigenvalues, ascending, and eigenvectors as columns, at the matrix's own precision."""
+    if isinstance(symmetric, np.ndarray):  # numpy.linalg would work in float64 whatever it is given
+        return scipy.linalg.eigh(symmetric.T, driver="evd", check_finite=False)
+    # CUDA's float32 solver can fail on a low-rank matrix.
+    values, vectors = namespace(symmetric).linalg.eigh(symmetric.double())
+    return like(values, symmetric), like(vectors, symmetric)
+
+
+def sum_by(values: Array, codes: np.ndarray, n_codes: int) -> Array:
+    """Sums (n_codes, d) of the rows of `values` (n, d) that share a code."""
+    if isinstance(values, np.ndarray):
+        ones = np.ones(len(codes), values.dtype)
+        members = scipy.sparse.csr_array(
+            (ones, (codes, np.arange(len(codes)))), (n_codes, len(codes))
+        )
+        return members @ values
+    # Unlike index_add_, this adds in the same order on every run.
+    sums = Device.of(values).zeros(n_codes, values.shape[1])
+    return sums.index_put_((like(codes, values),), values, accumulate=True)
+
+
+def squared_norms(rows: Array) -> np.ndarray:
+    """‖row‖² of each row, as float64 on the host."""
+    return to_numpy(namespace(rows).einsum("ij,ij->i", rows, rows)).astype(np.float64)

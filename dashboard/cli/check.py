@@ -1,0 +1,18 @@
+"""`eps check`: read a whole store and name everything that is wrong with it."""
+
+import argparse
+
+
+def register(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser("check", help="verify a store and describe it")
+    parser.add_argument("store", metavar="STORE", help="a zarr store, or demo or planted")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    import data
+
+    store = data.open_store(arguments.store)
+    store.verify()
+    print(f"{store.name} is sound: {store.describe()}.")
+    print("Variables: " + ", ".join(store.variables))
