@@ -1,0 +1,1 @@
+"""The built-in stores: `demo`, captured from a real model, and `planted`, which is synthetic."""
