@@ -1,0 +1,115 @@
+"""Everything that a capture will ask of the model, worked out before any of it is run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from core.model.crossing import choose
+from core.model.engine import Request
+from core.model.loading import LanguageModel
+from core.model.sampling import seed_of
+from core.model.settings import CaptureSettings
+from core.model.template import Template
+from data.corpus import Corpus, Message
+from data.errors import Refusal
+
+
+class Plan:
+    """Rows are keyed by their position in the corpus. Those too long for the model are absent."""
+
+    def __init__(self, model: LanguageModel, corpus: Corpus, settings: CaptureSettings) -> None:
+        self.model, self.corpus, self.settings = model, corpus, settings
+        self.template = Template(model.tokenizer)
+        asked = map(self._row, range(len(corpus.rows)))
+        self.rows = {at: request for at, request in enumerate(asked) if self.fits(request)}
+        if not self.rows:
+            raise self._too_long("No row fits")
+        self.draws = {at: self._draws(at) for at in self._drawn_rows()}
+        self.traits = {name: self._trait(name) for name in corpus.traits}
+        used = [corpus.rows[at] for at in self.rows]
+        self.prefixes = {
+            label: Request(self.template.prefix(corpus.prefixes[label]))
+            for label in dict.fromkeys(row.prefix_id for row in used)
+        }
+        self.queries = {
+            label: Request(*self.template.split((), corpus.queries[label]))
+            for label in dict.fromkeys(row.query_id for row in used)
+        }
+
+    def requests(self) -> Iterator[Request]:
+        yield from self.rows.values()
+        yield from chain.from_iterable(self.draws.values())
+        for positive, negative in self.traits.values():
+            yield from filter(self.fits, positive + negative)
+        yield from self.prefixes.values()
+        yield from self.queries.values()
+
+    def fits(self, request: Request) -> bool:
+        limit = self.model.max_tokens
+        return limit is None or request.length(self.settings.max_new_tokens) <= limit
+
+    def _too_long(self, what: str) -> Refusal:
+        return Refusal(
+            f"{what} within the model's {self.model.max_tokens:,} tokens, answer included. "
+            "Shorten the texts, or lower --max-new-tokens."
+        )
+
+    @cached_property
+    def _labels(self) -> list[tuple[str, str, int]]:
+        """What seeds each row: its ids, and how many rows before it have the same."""
+        seen: Counter[tuple[str, str]] = Counter()
+        labels = []
+        for prefix, query, *_ in self.corpus.rows:
+            labels.append((prefix, query, seen[prefix, query]))
+            seen[prefix, query] += 1
+        return labels
+
+    def _seed(self, *labels: object) -> int:
+        return seed_of(self.settings.seed, *labels)
+
+    def _row(self, at: int) -> Request:
+        prefix, query, answer, _ = self.corpus.rows[at]
+        context = self.template.split(self.corpus.prefixes[prefix], self.corpus.queries[query])
+        if answer is None:
+            return Request(*context, seed=self._seed("row", *self._labels[at]))
+        return Request(*context, answer=self.template.answer(answer))
+
+    def _draws(self, at: int) -> list[Request]:
+        """Further samples of a row, independent of its own answer."""
+        seeds = (self._seed("draw", *self._labels[at], k) for k in range(self.settings.draws))
+        return [self.rows[at]._replace(seed=seed) for seed in seeds]
+
+    def _drawn_rows(self) -> list[int]:
+        """Sampled fit rows, a prefix at a time in turn; of the empty prefix only if it is alone."""
+        by_prefix = defaultdict(list)
+        for at, request in self.rows.items():
+            row = self.corpus.rows[at]
+            if self.settings.draws and request.seed is not None and not row.eval_only:
+                by_prefix[row.prefix_id].append(at)
+        spoken = [rows for label, rows in by_prefix.items() if self.corpus.prefixes[label]]
+        rng = np.random.default_rng(self._seed("drawn"))
+        turns = {
+            int(at): turn + rng.random()
+            for rows in spoken or by_prefix.values()
+            for turn, at in enumerate(rng.permutation(rows))
+        }
+        return sorted(sorted(turns, key=turns.__getitem__)[: self.settings.drawn_rows])
+
+    def _trait(self, name: str) -> list[list[Request]]:
+        """The positive requests and the negative. Every prompt meets the same queries."""
+        rng = np.random.default_rng(self._seed("traits"))
+        queries = choose(list(self.corpus.queries), self.settings.trait_queries, rng)
+        sides = [
+            [self._prompted(prompt, query) for prompt in prompts for query in queries]
+            for prompts in self.corpus.traits[name]
+        ]
+        if not all(any(map(self.fits, side)) for side in sides):
+            raise self._too_long(f"The trait {name!r} does not fit")
+        return sides
+
+    def _prompted(self, prompt: str, query: str) -> Request:
+        context = self.template.split((Message("system", prompt),), self.corpus.queries[query])
+        return Request(*context, seed=self._seed("trait", prompt, query))

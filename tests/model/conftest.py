@@ -1,0 +1,87 @@
+"""Real models by name, and tiny random ones of other families with SmolLM2's tokenizer."""
+
+from functools import cache
+
+import pytest
+
+from data.corpus import Corpus, Message, Trait
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REAL = {"smollm2": SMOL, "gpt2": "openai-community/gpt2"}
+SIZES = {"hidden_size": 32, "num_hidden_layers": 3, "bos_token_id": 1, "eos_token_id": 2}
+ATTENTION = {
+    "intermediate_size": 48,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "max_position_embeddings": 96,
+    "pad_token_id": 2,
+    "initializer_range": 0.2,
+}
+TINY = {
+    "qwen2": ATTENTION,
+    "gemma": ATTENTION,
+    # A window shorter than the prompts shows any gap that padding leaves within a row.
+    "gemma2": ATTENTION | {"sliding_window": 6, "final_logit_softcapping": 5.0},
+    "gemma3_text": ATTENTION | {"sliding_window": 6},
+    "bloom": {"n_head": 4},  # takes no position ids
+    "mamba": {"state_size": 4},  # keeps no keys and values
+}
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
+
+    @cache
+    def save(family):
+        folder = tmp_path_factory.mktemp(family)
+        config = transformers.AutoConfig.for_model(
+            family, vocab_size=len(tokenizer), **SIZES, **TINY[family]
+        )
+        torch.manual_seed(0)
+        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return folder
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def model_of(model_folder):
+    from core.model.loading import load_model
+
+    return cache(lambda family: load_model(REAL.get(family) or str(model_folder(family)), "cpu"))
+
+
+@pytest.fixture
+def corpus():
+    chat = (Message("user", "I keep bees."), Message("assistant", "How many hives do you have?"))
+    return Corpus(
+        prefixes={"0012": (Message("system", "Be a pirate."),), "chat": chat, "NA": ()},
+        queries={"short": "Why?", "long": "Name three rivers in Spain, please.", "gap": "\n hi"},
+        traits={"calm": Trait(["Be calm.", "Relax."], ["Panic!"])},
+    )
+
+
+@pytest.fixture(scope="session")
+def plain_states():
+    """States (layer, token, dim) from one forward pass with no batch, cache or padding."""
+    import torch
+
+    def states(model, tokens, layers):
+        base = model.network.base_model
+        norm = next(getattr(base, n) for n in ("norm", "ln_f", "norm_f") if hasattr(base, n))
+        before_norm = []
+        hook = norm.register_forward_pre_hook(lambda _, inputs: before_norm.append(inputs[0]))
+        with hook, torch.no_grad():
+            tokens = torch.tensor([tokens], device=model.network.device)
+            hidden = base(tokens, output_hidden_states=True, use_cache=False).hidden_states
+        first = 0 if model.config.model_type == "mamba" else 1  # the others begin with embeddings
+        blocks = [*hidden[first : first + model.config.num_hidden_layers - 1], before_norm[0]]
+        return torch.stack([blocks[layer][0] for layer in layers]).cpu().numpy()
+
+    return states
