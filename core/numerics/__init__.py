@@ -1,0 +1,1 @@
+"""Arrays in, arrays out, on whichever device the arrays are."""

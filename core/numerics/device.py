@@ -127,6 +127,12 @@ def sum_by(values: Array, codes: np.ndarray, n_codes: int) -> Array:
     return sums.index_put_((like(codes, values),), values, accumulate=True)
 
 
+def add_by(totals: Array, values: Array, codes: np.ndarray) -> None:
+    """Add each row of `values` to the row of `totals` that its code names."""
+    present, compact = np.unique(codes, return_inverse=True)
+    totals[like(present, totals)] += sum_by(values, compact, len(present))
+
+
 def squared_norms(rows: Array) -> np.ndarray:
     """‖row‖² of each row, as float64 on the host."""
     return to_numpy(namespace(rows).einsum("ij,ij->i", rows, rows)).astype(np.float64)

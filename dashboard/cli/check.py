@@ -2,10 +2,12 @@
 
 import argparse
 
+from dashboard.cli.options import STORE_HELP
+
 
 def register(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser("check", help="verify a store and describe it")
-    parser.add_argument("store", metavar="STORE", help="a zarr store, or demo or planted")
+    parser.add_argument("store", metavar="STORE", help=STORE_HELP)
     parser.set_defaults(run=run)
 
 

@@ -1,0 +1,51 @@
+"""The dask cluster that jobs run on."""
+
+import logging
+import os
+
+import dask
+import distributed
+
+from core.numerics.device import gpu_count
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def connect(scheduler: str | None) -> distributed.Client:
+    """A client of the scheduler at this address, or else of a new local cluster."""
+    if scheduler is None:
+        return distributed.Client(_local_cluster(), set_as_default=False)
+    try:
+        return distributed.Client(scheduler, set_as_default=False, timeout=10)
+    except (OSError, ValueError) as error:
+        raise ConnectionError(
+            f"No dask scheduler answers at {scheduler}. Check the address. ({error})"
+        ) from None
+
+
+def _local_cluster() -> distributed.LocalCluster:
+    """One worker per device, with every core. It listens on loopback alone, under a temporary
+    TLS key, so that other users of the machine cannot submit code."""
+    cores = os.environ.get("OMP_NUM_THREADS", str(dask.system.CPU_COUNT))
+    threads = {name: os.environ.get(name, cores) for name in THREAD_VARIABLES}
+    dask.config.set(
+        {
+            "distributed.nanny.pre-spawn-environ": threads,
+            "distributed.scheduler.allowed-failures": 0,  # a task that killed a worker would again
+            "distributed.scheduler.worker-ttl": None,  # LAPACK can hold the GIL for minutes
+            "distributed.scheduler.http.routes": [],
+            "distributed.worker.http.routes": [],
+            "distributed.worker.profile.enabled": False,
+        }
+    )
+    return distributed.LocalCluster(
+        n_workers=max(1, gpu_count()),
+        threads_per_worker=1,
+        memory_limit=0,  # tasks keep to the memory budget themselves
+        host="127.0.0.1",
+        security=True,
+        dashboard_address=None,
+        worker_dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        silence_logs=logging.CRITICAL,
+    )

@@ -1,0 +1,98 @@
+"""A request for one read of one store, and its answer in this process."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from core.protocol.settings import Settings
+from core.protocol.steps import Read, Task
+from core.protocol.study import Progress, Study, no_progress
+from core.reads import read_named
+from data import Store, StoreError, open_store
+from data.bank import Bank
+
+StoreLike = Store | str | os.PathLike[str]
+BankLike = Bank | str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class Request:
+    """Checked against its store, hashable, and small enough to send to a worker."""
+
+    store_path: Path
+    store_name: str
+    read_name: str
+    settings: Settings
+    bank: Bank
+    device: str = "auto"
+
+    @classmethod
+    def of(
+        cls,
+        store: StoreLike,
+        read: str,
+        *,
+        device: str = "auto",
+        results: BankLike = None,
+        **settings: Any,
+    ) -> "Request":
+        """Refuses an unknown read, a bad setting, or a store that lacks what the read needs."""
+        opened, declared = open_store(store), read_named(read)
+        if lack := declared.lacks(opened):
+            raise StoreError(lack)
+        resolved = declared.resolved(opened, settings)
+        return cls(opened.path, opened.name, read, resolved, Bank.at(results), device)
+
+    @property
+    def read(self) -> Read:
+        return read_named(self.read_name)
+
+    @property
+    def task(self) -> Task:
+        return Task(self.read, self.settings)
+
+    def study(self, progress: Progress = no_progress) -> Study:
+        """Opens the store afresh, since it may have been edited."""
+        store = Store(self.store_path, self.store_name)
+        return Study(store, self.settings, self.bank, self.device, progress)
+
+    def estimated_seconds(self) -> float | None:
+        """Roughly how long two CPU cores would take, for the reads that can be slow."""
+        return self.read.seconds(self.study()) if self.read.seconds else None
+
+    def find(self) -> xr.Dataset | None:
+        return self.read.find(self.study())
+
+    def compute(self, progress: Progress = no_progress) -> xr.Dataset:
+        study = self.study(progress)
+        study.store.check_tables()
+        return self.read(study)
+
+
+def compute(
+    store: StoreLike,
+    read: str,
+    *,
+    device: str = "auto",
+    results: BankLike = None,
+    progress: Progress = no_progress,
+    **settings: Any,
+) -> xr.Dataset:
+    """The result of a read: banked, or computed here and banked.
+
+    `results` is the folder to bank in, and `progress` is called with (step, fraction done).
+    """
+    return Request.of(store, read, device=device, results=results, **settings).compute(progress)
+
+
+def find(
+    store: StoreLike, read: str, *, results: BankLike = None, **settings: Any
+) -> xr.Dataset | None:
+    """The banked result of a read, or None. Computes nothing, and reads no activation.
+
+    A result of an older version is returned with its attribute `out_of_date` true.
+    """
+    return Request.of(store, read, results=results, **settings).find()

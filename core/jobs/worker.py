@@ -1,0 +1,81 @@
+"""What runs on a dask worker: planning a request, and running one task. Neither submits tasks."""
+
+import time
+from dataclasses import dataclass, replace
+
+import distributed
+
+from core.jobs.request import Request
+from core.numerics.device import gpu_count
+from core.protocol.steps import Task
+from core.protocol.study import Progress
+from data import Refusal, StoreError
+
+REPORT_EVERY_SECONDS = 0.25
+
+
+class Cancelled(Exception):
+    """Nobody wants this task's result any more."""
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A task that is not yet stored, and the keys of those that must run before it."""
+
+    key: str
+    task: Task
+    after: tuple[str, ...]
+
+
+def plan(request: Request, topic: str, run_id: str) -> list[Planned]:
+    """Hash the store, and list what the request still needs, each task after its inputs."""
+    study = request.study(_reporter(topic, run_id))
+    study.store.check_tables()
+    missing: dict[str, Planned] = {}
+
+    def visit(task: Task) -> str:
+        key = task.key(task.inputs(study))
+        if key not in missing and task.step.load(study, key) is None:
+            needed = [
+                visit(other) for other in task.step.builds_on(task.study(study), *task.arguments)
+            ]
+            missing[key] = Planned(key, task, tuple(other for other in needed if other in missing))
+        return key
+
+    visit(request.task)
+    return list(missing.values())
+
+
+def run(request: Request, task: Task, topic: str, run_id: str) -> None:
+    """Store one task's value in the results folder."""
+    try:
+        task.run(_on_own_device(request).study(_reporter(topic, run_id)))
+    except Refusal as refusal:
+        # The read meets an input's refusal again, and may be able to do without that input.
+        if task == request.task or isinstance(refusal, StoreError):
+            raise
+
+
+def _on_own_device(request: Request) -> Request:
+    """A local cluster has one worker per GPU, and names them by number."""
+    name = distributed.get_worker().name
+    if request.device == "auto" and isinstance(name, int) and (gpus := gpu_count()) > 1:
+        return replace(request, device=f"cuda:{name % gpus}")
+    return request
+
+
+def _reporter(topic: str, run_id: str) -> Progress:
+    """Publishes progress, and stops the task once its event is set: dask cannot interrupt it."""
+    worker, last = distributed.get_worker(), 0.0
+    with distributed.worker_client(separate_thread=False) as client:
+        cancelled = distributed.Event(run_id, client)
+
+    def report(label: str, fraction: float) -> None:
+        nonlocal last
+        if time.monotonic() - last >= REPORT_EVERY_SECONDS:
+            last = time.monotonic()
+            worker.log_event(topic, [run_id, label, fraction])
+            if cancelled.is_set():
+                raise Cancelled
+
+    return report

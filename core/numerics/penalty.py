@@ -1,0 +1,111 @@
+"""Choosing a ridge penalty by holding out sets of training rows, in closed form."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from core.numerics.device import Array, Device, like, namespace, to_numpy
+from core.numerics.ridge import Ridge
+
+STEPS_PER_DECADE = 2
+WIDENING = 4
+
+
+class Holdout(NamedTuple):
+    """Rows to take out of training, and a mask of those among them that are then scored."""
+
+    removed: np.ndarray
+    scored: np.ndarray
+
+
+@dataclass(frozen=True)
+class Choice:
+    penalty: float
+    error: float
+
+
+class HoldoutErrors:
+    """The squared error that refitting without each holdout would leave, at any penalty.
+
+    Without the rows S, the residuals on S are (I - H_SS)⁻¹ r_S, where r are the full fit's
+    residuals and H = 1/n + z diag(1 / (s + λ)) zᵀ. The z-scoring stays that of the full fit.
+    """
+
+    def __init__(
+        self, fit: Ridge, z: Array, y: Array, sketch: Array, holdouts: Sequence[Holdout]
+    ) -> None:
+        """`z` are coordinates and `y` answers of the rows that the holdouts index; the error is
+        summed over the columns of y @ sketch."""
+        xp, device = namespace(z), Device.of(z)
+        # The intercept is one more coordinate, with no penalty.
+        z = xp.concat([z, device.zeros(len(z), 1) + 1], axis=1)
+        y = (y - fit.mean_y) @ sketch
+        self.fit = fit
+        self.cross = xp.concat([fit.cross @ sketch, device.zeros(1, y.shape[1])])
+        by_size = defaultdict(list)
+        for holdout in holdouts:
+            by_size[len(holdout.removed)].append(holdout)
+        self.batches = []
+        for batch in by_size.values():
+            rows = like(np.stack([holdout.removed for holdout in batch]), z)
+            scored = like(np.stack([holdout.scored for holdout in batch]), z)
+            self.batches.append((z[rows], y[rows], scored))
+
+    def __call__(self, penalty: float) -> float:
+        xp, device = namespace(self.cross), Device.of(self.cross)
+        diagonal = xp.concat([self.fit.spectrum + penalty, device.zeros(1) + self.fit.n])
+        coefficients = self.cross / diagonal[:, None]
+        total = 0.0
+        for z, y, scored in self.batches:
+            size, rank = z.shape[1:]
+            residuals = y - xp.reshape(xp.reshape(z, (-1, rank)) @ coefficients, y.shape)
+            if size <= rank:
+                held_out = xp.linalg.solve(device.eye(size) - (z / diagonal) @ z.mT, residuals)
+            else:  # the same, by Woodbury's identity, through the smaller matrix
+                downdated = device.eye(rank) * diagonal - z.mT @ z
+                held_out = residuals + z @ xp.linalg.solve(downdated, z.mT @ residuals)
+            total += float(xp.sum(held_out[scored] ** 2, dtype=xp.float64))
+        return total if math.isfinite(total) else math.inf
+
+
+def penalty_limits(fit: Ridge) -> tuple[float, float]:
+    """From the least penalty that the arithmetic resolves to one that leaves only the mean."""
+    spectrum = to_numpy(fit.spectrum)
+    if not len(spectrum):
+        return 1.0, 1.0
+    share = max(1e3 * float(np.finfo(spectrum.dtype).eps), 1e-7)
+    least = max(4 * fit.resolution, share * float(np.median(spectrum)))
+    return _penalty(_step(least) + 1), _penalty(_step(1e4 * float(spectrum[0])))
+
+
+def choose_penalty(errors: HoldoutErrors) -> Choice:
+    """The best penalty on a logarithmic grid, which widens for as long as its edge wins."""
+    spectrum = to_numpy(errors.fit.spectrum)
+    least, most = map(_step, penalty_limits(errors.fit))
+    low, high = least, most
+    if len(spectrum):
+        low, high = max(least, _step(float(np.median(spectrum)) / 10)), _step(float(spectrum[0]))
+    tried: dict[int, float] = {}
+    while True:
+        tried |= {
+            step: errors(_penalty(step)) for step in range(low, high + 1) if step not in tried
+        }
+        best = min(tried, key=lambda step: (tried[step], -step))
+        if best == low > least:
+            low = max(least, low - WIDENING)
+        elif best == high < most:
+            high = min(most, high + WIDENING)
+        else:
+            return Choice(_penalty(best), tried[best])
+
+
+def _step(penalty: float) -> int:
+    return round(STEPS_PER_DECADE * math.log10(penalty))
+
+
+def _penalty(step: int) -> float:
+    return 10 ** (step / STEPS_PER_DECADE)

@@ -1,0 +1,251 @@
+"""The shared linear fits: answer components, and each arm's ridge map per fold and on all rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import numpy as np
+
+from core.numerics.device import Array, Device, add_by, to_numpy
+from core.numerics.moments import Components, Moments
+from core.numerics.penalty import Choice, HoldoutErrors, choose_penalty
+from core.numerics.ridge import Ridge, ridge_from_distinct, ridge_from_moments, ridge_side_by_side
+from core.protocol.arms import Inputs
+from core.protocol.folds import Split, disjoint_parts, holdouts
+from core.protocol.settings import STITCH
+from core.protocol.states import batches, memory_budget
+from core.protocol.steps import Pieces, Task, shared_fit
+from core.protocol.study import Study
+from data import Refusal
+from data.bank import Arrays
+
+T = TypeVar("T")
+
+SKETCH_COLUMNS = 64
+# Holdouts remove at least this many rows in all, and more where inputs are narrow.
+HOLDOUT_ROWS = 3072
+HOLDOUT_VALUES = 2**22
+# The stitch's prefix penalty may move this many decades from its own arm's, against the query's.
+MOST_RATIO_DECADES = 3
+
+
+def pieces_of(fold: int, value: Any) -> Pieces:
+    """A dataclass of arrays and numbers, as the pieces of a shared fit."""
+    for item in fields(value):
+        yield f"{fold}.{item.name}", getattr(value, item.name)
+
+
+class PerFold(Sequence[T]):
+    """The dataclasses that `pieces_of` saved, one per fold, each moved to the device on access."""
+
+    def __init__(self, kind: type[T], arrays: Arrays, device: Device) -> None:
+        self._kind, self._arrays, self._device = kind, arrays, device
+
+    def __len__(self) -> int:
+        return len({name.partition(".")[0] for name in self._arrays if "." in name})
+
+    def __getitem__(self, fold: Any) -> Any:
+        start = f"{range(len(self))[fold]}."
+        values = {
+            name.removeprefix(start): self._device.put(array) if array.ndim else array.item()
+            for name, array in self._arrays.items()
+            if name.startswith(start)
+        }
+        return self._kind(**values)
+
+
+def split_of(study: Study, whole: bool) -> Split:
+    return study.whole if whole else study.split
+
+
+def training_moments(
+    study: Study, trains: tuple[np.ndarray, ...], moments_of: Callable[[np.ndarray], Moments]
+) -> Iterator[Moments]:
+    """Each training set's moments, from one pass over the rows where the sets allow it."""
+    parts, makeup = disjoint_parts(trains)
+
+    def summed(rows: np.ndarray) -> Moments:
+        runs = list(batches(rows, study.store.dim))
+        return moments_of(rows) if len(runs) == 1 else Moments.merge(map(moments_of, runs))
+
+    size = 2 * len(parts) * study.store.dim**2 * np.dtype(study.device.precision).itemsize
+    if all(len(indices) == 1 for indices in makeup) or size > memory_budget() / 2:
+        yield from (summed(np.sort(train)) for train in trains)
+        return
+    moments = [summed(part) for part in parts]
+    yield from (Moments.merge(moments[index] for index in indices) for indices in makeup)
+
+
+@shared_fit("answer components")
+def fitted_components(study: Study, whole: bool) -> Pieces:
+    trains = split_of(study, whole).train
+    moments = training_moments(study, trains, lambda rows: Moments.of(study.answers.take(rows)))
+    for fold in study.each(range(len(trains))):
+        yield from pieces_of(fold, Components.of(next(moments)))
+
+
+def answer_components(study: Study, whole: bool = False) -> Sequence[Components]:
+    """The principal components of each fold's training answers, or of all fit rows'."""
+    return PerFold(
+        Components, fitted_components(study.having(basis="ambient"), whole), study.device
+    )
+
+
+def answer_basis(study: Study, fold: int, whole: bool = False) -> Array | None:
+    """The (d, k) columns that the `basis` setting keeps in this fold; None if it is ambient."""
+    if study.settings.basis == "ambient":
+        return None
+    return answer_components(study, whole)[fold].vectors[:, : study.settings.basis]
+
+
+def answer_sketch(study: Study, basis: Array | None, columns: int, *purpose: object) -> Array:
+    """(d, columns) random directions within the basis, which keep squared errors in proportion."""
+    width = study.store.dim if basis is None else basis.shape[1]
+    sketch = study.device.eye(width)
+    if width > columns:
+        sketch = study.device.put(study.rng(*purpose).standard_normal((width, columns)))
+    return sketch if basis is None else basis @ sketch
+
+
+def decompositions(study: Study, inputs: Inputs, trains: tuple[np.ndarray, ...]) -> Iterator[Ridge]:
+    """Per training set, the fit from which every penalty follows. Repeated inputs count once."""
+    answers, rows = study.answers, np.unique(np.concatenate(trains))
+    distinct, _ = inputs.distinct(rows)
+    few = len(distinct) < max(inputs.dim, len(rows) / 2)
+    if not few or len(distinct) * inputs.dim * 8 * (len(trains) + 4) > memory_budget() / 2:
+        moments = training_moments(
+            study, trains, lambda rows: Moments.of(inputs.take(rows), answers.take(rows))
+        )
+        yield from map(ridge_from_moments, moments)
+        return
+    codes = np.searchsorted(inputs.entry[distinct], inputs.entry)
+    parts, makeup = disjoint_parts(trains)
+    sums = [answers.sum_by(part, codes, len(distinct)) for part in parts]
+    for train, indices in zip(trains, makeup, strict=True):
+        present, counts = np.unique(codes[train], return_counts=True)
+        total = sum((sums[index] for index in indices[1:]), sums[indices[0]])
+        yield ridge_from_distinct(
+            inputs.take(distinct[present]), counts, total[study.device.put(present)]
+        )
+
+
+def coordinates(fit: Ridge, inputs: Inputs, rows: np.ndarray) -> Array:
+    """`fit.coordinates` of these rows' inputs, with each distinct input multiplied once."""
+    total, start = None, 0
+    for table, positions in zip(inputs.tables, inputs.positions, strict=True):
+        block = slice(start, start := start + table.dim)
+        distinct, inverse = np.unique(positions[rows], return_inverse=True)
+        part = (table.take(distinct) - fit.mean_x[block]) @ fit.loadings[block]
+        part = part[table.device.put(inverse)]
+        total = part if total is None else total + part
+    return total
+
+
+def best_penalty(
+    study: Study, fit: Ridge, inputs: Inputs, train: np.ndarray, basis: Array | None
+) -> Choice:
+    """Choose on training rows alone, holding out whole groups as the outer folds do."""
+    most_rows = max(HOLDOUT_ROWS * len(study.units), HOLDOUT_VALUES // max(inputs.dim, 256))
+    rows, held = holdouts(
+        train, study.units, study.settings.n_folds, most_rows, study.rng("holdouts")
+    )
+    sketch = answer_sketch(study, basis, SKETCH_COLUMNS, "penalty")
+    z = coordinates(fit, inputs, rows)
+    return choose_penalty(HoldoutErrors(fit, z, study.answers.take(rows), sketch, held))
+
+
+def _blocks_first(study: Study, arm: str, whole: bool) -> list[Task]:
+    blocks = ("prefix_end", "bare_query") if arm == STITCH else ()
+    return [fitted_ridge.task(study, block, whole) for block in blocks]
+
+
+@shared_fit("ridge", builds_on=_blocks_first)
+def fitted_ridge(study: Study, arm: str, whole: bool) -> Pieces:
+    trains, inputs = split_of(study, whole).train, study.inputs(arm)
+    if arm == STITCH:
+        yield from _fitted_stitch(study, whole)
+        return
+    fits = decompositions(study, inputs, trains)
+    for fold in study.each(range(len(trains))):
+        fit, basis, penalty = next(fits), answer_basis(study, fold, whole), study.settings.penalty
+        if penalty == "chosen":
+            penalty = best_penalty(study, fit, inputs, trains[fold], basis).penalty
+        elif penalty < fit.resolution:
+            raise Refusal(f"A penalty below {fit.resolution:.1g} is lost in rounding. Raise it.")
+        yield from pieces_of(fold, (fit if basis is None else fit.within(basis)).at(penalty))
+
+
+def block_overlap(study: Study, prefix: Ridge, query: Ridge, rows: np.ndarray) -> Array:
+    """z_prefixᵀ z_query over these rows, for `ridge_side_by_side`."""
+    prefixes, queries = study.inputs("prefix_end"), study.inputs("bare_query")
+    distinct, codes = prefixes.distinct(rows)
+    summed = study.device.zeros(len(distinct), len(query.spectrum))
+    for batch in batches(np.arange(len(rows)), queries.dim):
+        add_by(summed, coordinates(query, queries, rows[batch]), codes[batch])
+    return coordinates(prefix, prefixes, distinct).T @ summed
+
+
+def _fitted_stitch(study: Study, whole: bool) -> Pieces:
+    """Start from each block's own penalty, then tune their ratio and their common factor."""
+    prefixes, queries = (ridge_fits(study, arm, whole) for arm in ("prefix_end", "bare_query"))
+    trains = split_of(study, whole).train
+    for fold in study.each(range(len(trains))):
+        prefix, query, train = prefixes[fold], queries[fold], trains[fold]
+        overlap = block_overlap(study, prefix, query, train)
+        if study.settings.penalty == "chosen":
+            basis = answer_basis(study, fold, whole)
+            fit, penalties = _tuned_stitch(study, prefix, query, overlap, train, basis)
+        else:
+            fit, penalties = (
+                ridge_side_by_side(prefix, query, overlap),
+                [study.settings.penalty] * 2,
+            )
+        yield from pieces_of(fold, fit)
+        yield "block_penalties", np.array([penalties])
+
+
+def _tuned_stitch(
+    study: Study,
+    prefix: Ridge,
+    query: Ridge,
+    overlap: Array,
+    train: np.ndarray,
+    basis: Array | None,
+) -> tuple[Ridge, list[float]]:
+    # A block that predicts nothing alone has a penalty too large to start a search from.
+    prefix, query = (
+        fit.at(min(fit.penalty, float(to_numpy(fit.spectrum).max(initial=1))))
+        for fit in (prefix, query)
+    )
+
+    def tried(decades: int) -> tuple[float, int, Ridge]:
+        fit = ridge_side_by_side(prefix.at(prefix.penalty * 10.0**decades), query, overlap)
+        choice = best_penalty(study, fit, study.inputs(STITCH), train, basis)
+        return choice.error, decades, fit.at(choice.penalty)
+
+    best = tried(0)
+    for direction in (-1, 1):
+        while (
+            abs(best[1]) < MOST_RATIO_DECADES and (other := tried(best[1] + direction))[0] < best[0]
+        ):
+            best = other
+        if best[1]:
+            break
+    _, decades, fit = best
+    return fit, [fit.penalty * prefix.penalty * 10.0**decades, fit.penalty * query.penalty]
+
+
+def ridge_fits(study: Study, arm: str, whole: bool = False) -> Sequence[Ridge]:
+    """An arm's ridge map in each fold, between the centred coordinates of `Inputs` and `States`."""
+    return PerFold(Ridge, fitted_ridge(study, arm, whole), study.device)
+
+
+def whole_fit(study: Study, arm: str) -> Ridge:
+    """An arm's ridge map on all fit rows: the operator that Q4 and Q5 study."""
+    return ridge_fits(study, arm, whole=True)[0]
+
+
+def raw_bias(study: Study, arm: str, fit: Ridge, weight: np.ndarray) -> np.ndarray:
+    """b in answer = W x + b, in the store's own coordinates."""
+    mean_x = to_numpy(fit.mean_x).astype(np.float64) + study.inputs(arm).origin
+    return study.answers.raw(fit.mean_y) - weight @ mean_x

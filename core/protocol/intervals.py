@@ -1,0 +1,86 @@
+"""95% intervals from resampling held-out groups. One `Bootstrap` pairs all that it resamples."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import scipy.special
+import xarray as xr
+
+from core.numerics.device import sum_by
+from core.protocol import groups
+from core.protocol.settings import DEFAULT_DRAWS, QUICK_DRAWS
+from core.protocol.study import Study
+
+LEVEL = 0.95
+RESAMPLES_PER_DRAW = 5
+BATCH_VALUES = 2**23
+
+
+def draws_of(study: Study) -> int:
+    """The `draws` setting, or its default where the running read has none."""
+    return getattr(study.settings, "draws", QUICK_DRAWS if study.settings.quick else DEFAULT_DRAWS)
+
+
+class Bootstrap:
+    """Resamples groups with replacement. Given two codings, it resamples both independently,
+    and a row counts as often as the product of its two groups' counts."""
+
+    def __init__(
+        self, codings: Iterable[np.ndarray], resamples: int, rng: np.random.Generator
+    ) -> None:
+        """Each coding has one code per row of whatever will be summed."""
+        codes = [np.unique(coding, return_inverse=True)[1] for coding in codings]
+        self._cell = codes[0] if len(codes) == 1 else groups.pair_codes(*codes)
+        _, first = np.unique(self._cell, return_index=True)
+        self._cell_codes = [coding[first] for coding in codes]
+        self._seed = rng.integers(2**63)
+        self.resamples = resamples
+        self.n_groups = min(int(coding.max()) + 1 for coding in codes)
+
+    @classmethod
+    def over(
+        cls, study: Study, rows: np.ndarray, units: dict[str, np.ndarray] | None = None
+    ) -> "Bootstrap":
+        """For values that have one entry for each of `rows`; by default by the folds' groups."""
+        codings = [codes[rows] for codes in (units or study.units).values()]
+        return cls(codings, RESAMPLES_PER_DRAW * (draws_of(study) + 1), study.rng("bootstrap"))
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """The sum of `values` (rows, ...) in each resample: (resamples, ...)."""
+        flat = values.reshape(len(values), -1).astype(np.float64)
+        per_cell = sum_by(flat, self._cell, len(self._cell_codes[0]))
+        sums = np.concatenate([weights @ per_cell for weights in self._cell_weights()])
+        return sums.reshape(self.resamples, *values.shape[1:])
+
+    def interval(self, samples: np.ndarray) -> np.ndarray:
+        """(..., 2) bounds from a statistic's `samples` (resamples, ...).
+
+        Plain percentiles are too narrow for few groups, so they are moved out to where Student's
+        t would put them. Resamples in which the statistic is undefined are left out.
+        """
+        bounds = np.full((2, *samples.shape[1:]), np.nan)
+        defined = np.isfinite(samples).mean(axis=0) > 0.5
+        if (n := self.n_groups) > 1 and defined.any():
+            t = scipy.special.stdtrit(n - 1, (1 - LEVEL) / 2)
+            tail = scipy.special.ndtr(t * math.sqrt(n / (n - 1)))
+            quantiles = np.nanquantile(np.where(defined, samples, 0.0), [tail, 1 - tail], axis=0)
+            bounds = np.where(defined, quantiles, np.nan)
+        return np.moveaxis(bounds, 0, -1)
+
+    def _cell_weights(self) -> Iterator[np.ndarray]:
+        rng = np.random.default_rng(self._seed)
+        n_cells = len(self._cell_codes[0])
+        step = max(1, BATCH_VALUES // n_cells)
+        for start in range(0, self.resamples, step):
+            weights = np.ones((min(step, self.resamples - start), n_cells))
+            for codes in self._cell_codes:
+                size = int(codes.max()) + 1
+                weights *= rng.multinomial(size, np.full(size, 1 / size), len(weights))[:, codes]
+            yield weights
+
+
+def with_bounds(dims: str | tuple[str, ...], bounds: np.ndarray) -> xr.DataArray:
+    """Intervals as results hold them: as `<variable>_interval`, with a last dimension `bound`."""
+    dims = (dims,) if isinstance(dims, str) else dims
+    return xr.DataArray(np.asarray(bounds, float), {"bound": ["low", "high"]}, (*dims, "bound"))

@@ -1,0 +1,98 @@
+"""Each arm's out-of-fold maps, and their held-out predictions, computed once for every read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from core.numerics.device import Array
+from core.protocol.arms import Inputs
+from core.protocol.fits import fitted_ridge, ridge_fits
+from core.protocol.scores import Errors, HeldOut
+from core.protocol.states import batches
+from core.protocol.steps import Pieces, Task, shared_fit
+from core.protocol.study import Study
+
+# From the centred coordinates of an arm's `Inputs` to those of `Study.answers`.
+FoldMap = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class MapKind:
+    """One way to fit an arm: its map for each fold, and the tasks behind them."""
+
+    maps: Callable[[Study, str], Sequence[FoldMap]]
+    tasks: Callable[[Study, str], list[Task]]
+
+
+def identity_maps(study: Study, arm: str) -> list[FoldMap]:
+    """x plus the training mean of (answer - x)."""
+    fits = ridge_fits(study, arm)
+    return [partial(_shifted, fit.mean_y - fit.mean_x) for fit in fits]
+
+
+def _shifted(shift: Array, x: Array) -> Array:
+    return x + shift
+
+
+def _ridge_tasks(study: Study, arm: str) -> list[Task]:
+    return [fitted_ridge.task(study, arm, False)]
+
+
+MAP_KINDS = {
+    "identity": MapKind(identity_maps, _ridge_tasks),
+    "ridge": MapKind(ridge_fits, _ridge_tasks),
+}
+
+
+def applied(
+    study: Study, inputs: Inputs, map_of: Callable[[int], FoldMap], whole: bool = False
+) -> HeldOut:
+    """Any per-fold maps applied to any inputs, with nothing cached."""
+
+    def predict(fold: int) -> Callable[[np.ndarray], Array]:
+        fold_map = map_of(fold)
+
+        def of_rows(rows: np.ndarray) -> Array:
+            distinct, inverse = inputs.distinct(rows)
+            return fold_map(inputs.take(distinct))[study.device.put(inverse)]
+
+        return of_rows
+
+    return HeldOut(study, predict, whole)
+
+
+@shared_fit("predictions", builds_on=lambda study, arm, kind: MAP_KINDS[kind].tasks(study, arm))
+def predicted(study: Study, arm: str, kind: str) -> Pieces:
+    """One prediction per fold and distinct input, and which of them each store row has."""
+    inputs, maps = study.inputs(arm), MAP_KINDS[kind].maps(study, arm)
+    index, written = np.full(study.store.n_rows, -1), 0
+    for fold in study.each(range(len(study.split))):
+        fold_map, test = maps[fold], study.split.test[fold]
+        distinct, inverse = inputs.distinct(test)
+        index[test] = written + inverse
+        written += len(distinct)
+        for rows in batches(distinct, inputs.dim):
+            yield "values", fold_map(inputs.take(rows))
+    yield "index", index
+
+
+def _from_cache(study: Study, arm: str, kind: str) -> HeldOut:
+    arrays = predicted(study, arm, kind)
+    return HeldOut(
+        study, lambda _: lambda rows: study.device.put(arrays["values"][arrays["index"][rows]])
+    )
+
+
+@shared_fit("errors", builds_on=lambda study, arm, kind: [predicted.task(study, arm, kind)])
+def scored(study: Study, arm: str, kind: str) -> Pieces:
+    yield from vars(_from_cache(study, arm, kind).errors).items()
+
+
+def held_out(study: Study, arm: str, kind: str = "ridge") -> HeldOut:
+    """An arm's out-of-fold predictions. Its task is `scored.task(study, arm, kind)`."""
+    errors = Errors(**scored(study, arm, kind))
+    found = _from_cache(study, arm, kind)
+    found.errors = errors
+    return found

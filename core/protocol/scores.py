@@ -1,0 +1,135 @@
+"""Scoring held-out predictions: squared errors, R², and retrieval."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from core.numerics.device import Array, add_by, squared_norms, to_numpy
+from core.protocol.fits import answer_basis, split_of
+from core.protocol.intervals import Bootstrap
+from core.protocol.study import Study
+
+RETRIEVAL_POOL = 500
+RETRIEVAL_RANKS = (1, 5, 10)
+
+
+def r_squared(sse: np.ndarray, sst: np.ndarray) -> np.ndarray:
+    """1 - SSE/SST, and NaN where there is no variance."""
+    return 1 - sse / np.where(sst > 0, sst, np.nan)
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Per scored row, (n,) or (n, directions): squared error, and squared deviation."""
+
+    sse: np.ndarray
+    sst: np.ndarray
+
+    @property
+    def r2(self) -> np.ndarray:
+        return r_squared(self.sse.sum(axis=0), self.sst.sum(axis=0))
+
+    def resampled_r2(self, bootstrap: Bootstrap) -> np.ndarray:
+        """(resamples, ...). Differences between these, under one bootstrap, are paired."""
+        sums = bootstrap.sums(np.stack([self.sse, self.sst], axis=1))
+        return r_squared(sums[:, 0], sums[:, 1])
+
+    def interval(self, bootstrap: Bootstrap) -> np.ndarray:
+        return bootstrap.interval(self.resampled_r2(bootstrap))
+
+
+class HeldOut:
+    """The predictions for a study's scored rows, in the order of `rows`, beside the true answers.
+
+    `predict(fold)` gives a function from some of that fold's rows to their predicted answers, in
+    the centred coordinates of `Study.answers`. With `whole`, the rows are the `eval_only` ones.
+    """
+
+    def __init__(
+        self,
+        study: Study,
+        predict: Callable[[int], Callable[[np.ndarray], Array]],
+        whole: bool = False,
+    ) -> None:
+        self.study, self._predict, self._whole = study, predict, whole
+        self.split = split_of(study, whole)
+        self.rows = self.split.scored
+
+    @cached_property
+    def centre(self) -> Array:
+        return self.study.answers.mean(self.rows)
+
+    def blocks(
+        self, only: np.ndarray | None = None
+    ) -> Iterator[tuple[int, np.ndarray, Array, Array]]:
+        """(fold, rows, truth, prediction): both less the scored rows' mean, and projected on the
+        fold's `basis`. With `only`, just the scored rows that are among those."""
+        for fold, test in enumerate(self.split.test):
+            predict, basis = self._predict(fold), answer_basis(self.study, fold, self._whole)
+            chosen = test if only is None else test[np.isin(test, only)]
+            for rows, truth in self.study.answers.blocks(chosen):
+                pair = [truth - self.centre, predict(rows) - self.centre]
+                truth, predicted = pair if basis is None else (y @ basis @ basis.T for y in pair)
+                yield fold, rows, truth, predicted
+
+    @cached_property
+    def errors(self) -> Errors:
+        """Summed over all dimensions."""
+        parts = [(squared_norms(y - guess), squared_norms(y)) for _, _, y, guess in self.blocks()]
+        return Errors(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def projected(
+        self, directions: np.ndarray | Callable[[int], Array]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Truth and prediction, each (n, k), along the columns of `directions` (d, k). Pass a
+        function of the fold for directions that were chosen on that fold's training rows."""
+        parts = []
+        for fold, _, truth, predicted in self.blocks():
+            along = self.study.device.put(directions(fold) if callable(directions) else directions)
+            parts.append([to_numpy(y @ along).astype(np.float64) for y in (truth, predicted)])
+        truth, predicted = map(np.concatenate, zip(*parts, strict=True))
+        return truth, predicted
+
+    def errors_along(self, directions: np.ndarray | Callable[[int], Array]) -> Errors:
+        """Per unit direction. One whose variance is within the storage's rounding has none."""
+        truth, predicted = self.projected(directions)
+        study = self.study
+        eps = max(
+            np.finfo(kind).eps
+            for kind in (study.store.dtype(study.settings.target), study.device.precision)
+        )
+        rounding = (4 * float(eps)) ** 2 * self.errors.sst.sum() / study.store.dim
+        return Errors((truth - predicted) ** 2, truth**2 * ((truth**2).sum(axis=0) > rounding))
+
+    def errors_of_means(self, codes: np.ndarray) -> Errors:
+        """Of mean predictions against mean answers: one entry per code, by rising code."""
+        xp = self.study.device.xp
+        present, counts = np.unique(codes[self.rows], return_counts=True)
+        sums = self.study.device.zeros(len(present), 2 * self.study.store.dim)
+        for _, rows, truth, predicted in self.blocks():
+            add_by(
+                sums, xp.concat([truth, predicted], axis=1), np.searchsorted(present, codes[rows])
+            )
+        means = sums / self.study.device.put(counts[:, None].astype(float))
+        truth, predicted = means[:, : self.study.store.dim], means[:, self.study.store.dim :]
+        return Errors(
+            squared_norms(truth - predicted), squared_norms(truth - xp.mean(truth, axis=0))
+        )
+
+    def retrieval(self) -> tuple[np.ndarray, np.ndarray]:
+        """How often a row's own answer is among the 1, 5 and 10 of a seeded pool that are nearest
+        to its prediction, and how often it would be by chance."""
+        pool = self.study.rng("retrieval").permutation(self.rows)[:RETRIEVAL_POOL]
+        exact = self.study.device.at("float64")
+        pairs = [(truth, predicted) for _, _, truth, predicted in self.blocks(only=pool)]
+        truth, predicted = (exact.put(exact.xp.concat(part)) for part in zip(*pairs, strict=True))
+        distance = squared_norms(truth) - 2 * to_numpy(predicted @ truth.T)
+        own = np.diagonal(distance)[:, None]
+        tied = np.abs(distance - own) <= 1e-12 * np.abs(distance).max()
+        nearer = ((distance < own) & ~tied).sum(axis=1)
+        ranks = np.array(RETRIEVAL_RANKS)
+        # Equal answers share their ranks, so that a constant prediction scores just chance.
+        hits = ((ranks[:, None] - nearer) / tied.sum(axis=1)).clip(0, 1)
+        return hits.mean(axis=1), np.minimum(ranks / len(pool), 1.0)

@@ -1,0 +1,1 @@
+"""The geometry toolkit, applied to a store."""

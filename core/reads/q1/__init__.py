@@ -1,0 +1,1 @@
+"""Q1. Are the four maps one object?"""

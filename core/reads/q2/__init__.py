@@ -1,0 +1,1 @@
+"""Q2. What does the user turn do?"""

@@ -1,0 +1,1 @@
+"""Q3. Through which channels does each input reach the answer?"""

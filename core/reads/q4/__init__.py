@@ -1,0 +1,1 @@
+"""Q4. What can a map not reach, and what does it ignore?"""

@@ -1,0 +1,1 @@
+"""Q5. What does the operator do to a direction?"""

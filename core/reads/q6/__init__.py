@@ -1,0 +1,1 @@
+"""Q6. Where does linearity end?"""

@@ -1,0 +1,21 @@
+"""Options that several commands share."""
+
+import argparse
+
+STORE_HELP = "a zarr store, or demo or planted"
+
+
+def add_work_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", default="auto", help="auto (a GPU if there is one), cpu, cuda or cuda:N"
+    )
+    parser.add_argument(
+        "--scheduler",
+        metavar="ADDR",
+        help="run on this dask scheduler, whose workers see the same files",
+    )
+    parser.add_argument(
+        "--results",
+        metavar="DIR",
+        help="where results are banked (default: EPS_RESULTS, else your data folder)",
+    )
