@@ -7,6 +7,7 @@ gap. A prefix is run once, and its keys and values are copied into each row that
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ class Engine:
         model = (self.model.revision, self.model.name, str(self.model.network.dtype))
         return *model, tuple(self.layers), self.sampler, self.max_new_tokens
 
-    @property
+    @cached_property
     def can_batch(self) -> bool:
         """Whether the model's memory is only keys and values, and its positions can be given."""
         kinds = {type(layer) for layer in DynamicCache(config=self.model.config).layers}
@@ -123,12 +124,18 @@ class Engine:
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Next-token logits (n, vocabulary) and states (n, tokens, layers, dim) in float32."""
         positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
-        optional = {"position_ids": positions, "logits_to_keep": 1}
+        # An index, not a count: given a count, Gemma 4's last blocks skip the other tokens.
+        last = torch.tensor([tokens.shape[1] - 1], device=self.device)
+        optional = {"position_ids": positions, "logits_to_keep": last}
         named = {name: value for name, value in optional.items() if name in self.model.inputs}
+        if self.can_batch:  # a lone row has no padding, and a recurrent model misreads its mask
+            named["attention_mask"] = mask
         with self.model.reading(self.layers) as outputs:
             logits = self.model.network(
-                input_ids=tokens, attention_mask=mask, cache=cache, use_cache=True, **named
+                input_ids=tokens, cache=cache, use_cache=True, **named
             ).logits
+        if any(output.shape[:-1] != tokens.shape for output in outputs.values()):
+            raise Refusal(f"{self.model.name} has no single state per token. Choose another model.")
         return logits[:, -1], torch.stack([outputs[layer] for layer in self.layers], dim=2).float()
 
     def _run_prefix(self, tokens: Tokens) -> Prefix:

@@ -101,7 +101,7 @@ def load_model(name: str, device: str = "auto", precision: str = "auto") -> Lang
         if report["missing_keys"]:  # transformers would fill them with random numbers
             raise ValueError(f"it has no weights for {min(report['missing_keys'])}")
     except (OSError, ValueError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
         raise Refusal(
             f"Cannot load {name}: {cause}. Give the hub name or the folder of a causal language "
             "model."

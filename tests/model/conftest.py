@@ -24,6 +24,14 @@ TINY = {
     # A window shorter than the prompts shows any gap that padding leaves within a row.
     "gemma2": ATTENTION | {"sliding_window": 6, "final_logit_softcapping": 5.0},
     "gemma3_text": ATTENTION | {"sliding_window": 6},
+    # Its last block borrows keys and values, and may skip all tokens but the last.
+    "gemma4_text": ATTENTION
+    | {
+        "layer_types": ["full_attention"] * 3,
+        "num_kv_shared_layers": 1,
+        "global_head_dim": 8,
+        "hidden_size_per_layer_input": 0,
+    },
     "bloom": {"n_head": 4},  # takes no position ids
     "mamba": {"state_size": 4},  # keeps no keys and values
 }

@@ -14,7 +14,8 @@ from core.model.sampling import Sampler
 from core.model.template import Template
 from data.errors import Refusal
 
-FAMILIES = ["smollm2", "gpt2", "qwen2", "gemma", "gemma2", "gemma3_text", "bloom", "mamba"]
+FAMILIES = ["smollm2", "gpt2", "qwen2", "gemma", "gemma2", "gemma3_text"]
+UNBATCHED = ["gemma4_text", "bloom", "mamba"]
 SAMPLER = Sampler(1.0, 50)
 
 
@@ -47,7 +48,7 @@ def check_states(model, layers, requests, states, answers, plain_states):
             assert error.max() < 1e-4, pooling
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES + UNBATCHED)
 def test_states_equal_one_unbatched_pass_at_the_first_and_last_block(
     family, model_of, corpus, plain_states, monkeypatch
 ):
@@ -56,7 +57,7 @@ def test_states_equal_one_unbatched_pass_at_the_first_and_last_block(
     layers, requests = [0, len(model.blocks) - 1], requests_of(model, corpus)
     engine = Engine(model, layers, SAMPLER, 3)
     states, answers = engine.run(requests)
-    assert engine.can_batch == (family not in ("bloom", "mamba"))
+    assert engine.can_batch == (family in FAMILIES)
     assert all(answers[:4]) and answers[4:] == [requests[4].answer, (), ()]
     check_states(model, layers, requests, states, answers, plain_states)
 

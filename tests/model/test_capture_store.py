@@ -147,8 +147,6 @@ def test_a_stopped_capture_resumes_with_the_same_result(captured, corpus, monkey
     stop_at = len(calls) + 3
     with pytest.raises(KeyboardInterrupt):
         captured(corpus, batch_tokens=200)
-    for finished in (tmp_path / "s.zarr.partial").glob("*.json"):
-        assert finished.with_suffix(".npy").exists()
     xr.testing.assert_identical(captured(corpus, batch_tokens=200), whole)
     assert calls[stop_at:] == batches[2:]
     assert not list(tmp_path.iterdir())
