@@ -12,6 +12,8 @@ from data import Refusal
 Arm = Literal["context", "prefix_end", "bare_query", "query_averaged"]
 ARMS: tuple[Arm, ...] = get_args(Arm)
 STITCH = "stitch"
+Rung = Literal["identity", "knn", "ridge", "rff", "nystrom", "mlp"]
+RUNGS: tuple[Rung, ...] = get_args(Rung)
 DEFAULT_DRAWS = 199
 QUICK_DRAWS = 39
 
@@ -126,3 +128,11 @@ class DrawSettings(Settings):
 
 class ArmDrawSettings(ArmSettings, DrawSettings):
     """For per-arm reads with a null or an interval."""
+
+
+class MapSettings(ArmDrawSettings):
+    """For per-arm reads of held-out predictions, which any rung of the ladder can supply."""
+
+    map: Rung = Field(
+        "ridge", title="Map", description="Whose predictions to read: a rung of the ladder."
+    )
