@@ -38,13 +38,19 @@ class Draws:
         Both are (rows,), or (rows, k) along the columns of `directions`; their means estimate
         the two variances without bias.
         """
-        values = self.values if directions is None else self.values @ directions
-        n_rows, n_draws = values.shape[:2]
-        within = values.var(axis=1, ddof=1)
-        between = values.mean(axis=1) ** 2 * n_rows / (n_rows - 1) - within / n_draws
+        between, within = variance_parts(
+            self.values if directions is None else self.values @ directions
+        )
         return (
             (between.sum(axis=1), within.sum(axis=1)) if directions is None else (between, within)
         )
+
+
+def variance_parts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Between and within, each (rows, k), of centred draws (rows, K, k)."""
+    n_rows, n_draws = values.shape[:2]
+    within = values.var(axis=1, ddof=1)
+    return values.mean(axis=1) ** 2 * n_rows / (n_rows - 1) - within / n_draws, within
 
 
 def noise_ceiling(between: np.ndarray, within: np.ndarray) -> np.ndarray:

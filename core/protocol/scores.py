@@ -20,6 +20,12 @@ def r_squared(sse: np.ndarray, sst: np.ndarray) -> np.ndarray:
     return 1 - sse / np.where(sst > 0, sst, np.nan)
 
 
+def rounding_variance(study: Study, name: str, total: float) -> float:
+    """What rounding alone puts along one direction of a state whose squares sum to `total`."""
+    eps = max(np.finfo(kind).eps for kind in (study.store.dtype(name), study.device.precision))
+    return (4 * float(eps)) ** 2 * total / study.store.dim
+
+
 @dataclass(frozen=True)
 class Errors:
     """Per scored row, (n,) or (n, directions): squared error, and squared deviation."""
@@ -95,12 +101,7 @@ class HeldOut:
     def errors_along(self, directions: np.ndarray | Callable[[int], Array]) -> Errors:
         """Per unit direction. One whose variance is within the storage's rounding has none."""
         truth, predicted = self.projected(directions)
-        study = self.study
-        eps = max(
-            np.finfo(kind).eps
-            for kind in (study.store.dtype(study.settings.target), study.device.precision)
-        )
-        rounding = (4 * float(eps)) ** 2 * self.errors.sst.sum() / study.store.dim
+        rounding = rounding_variance(self.study, self.study.settings.target, self.errors.sst.sum())
         return Errors((truth - predicted) ** 2, truth**2 * ((truth**2).sum(axis=0) > rounding))
 
     def errors_of_means(self, codes: np.ndarray) -> Errors:
