@@ -22,6 +22,14 @@ def p_value(observed: np.ndarray | float, null: np.ndarray) -> np.ndarray:
     return (1 + hits) / (1 + len(null))
 
 
+def holm(p_values: np.ndarray) -> np.ndarray:
+    """Holm's adjustment over all the entries, of any shape. NaN is no test, and stays NaN."""
+    flat = np.array(p_values, float).ravel()
+    rising = np.argsort(flat)[: np.isfinite(flat).sum()]
+    flat[rising] = np.maximum.accumulate(flat[rising] * np.arange(len(rising), 0, -1)).clip(max=1)
+    return flat.reshape(np.shape(p_values))
+
+
 def group_permutation(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A permutation of entries that keeps each group together, in a random order within it.
 

@@ -1,0 +1,169 @@
+"""`dependence`: whether anything that a linear map misses still depends on the input."""
+
+import numpy as np
+import xarray as xr
+
+from core.numerics.dependence import (
+    Projection,
+    distances,
+    gaussian_kernel,
+    hollow_kernels,
+    leading_scores,
+    plain_dependence,
+    wild_bootstrap,
+)
+from core.numerics.device import Array
+from core.protocol.distinct_rows import distinct_rows
+from core.protocol.fits import answer_basis, fitted_components
+from core.protocol.gate import Gate
+from core.protocol.map_gates import SIGNIFICANCE
+from core.protocol.nulls import holm, p_value
+from core.protocol.settings import ArmDrawSettings
+from core.protocol.steps import Findings, Task, read
+from core.protocol.study import Study
+
+TESTS = ("hsic", "dcor")
+LEAST_FREEDOM = 20
+# The test holds n x n matrices. Wide inputs get more rows, so that they can be used whole.
+ROW_LIMITS = (4000, 8192)
+ROWS_PER_DIMENSION = 2.25
+QUICK_ROWS = 1500
+FLOAT64_FLOPS = 8e10
+
+
+def most_rows(study: Study) -> int:
+    if study.settings.quick:
+        return QUICK_ROWS
+    return int(np.clip(ROWS_PER_DIMENSION * study.store.dim, *ROW_LIMITS))
+
+
+def _seconds(study: Study) -> float:
+    store, basis = study.store, study.settings.basis
+    n = min(store.n_rows, most_rows(study))
+    inputs, answers = min(store.dim, n / 2), store.dim if basis == "ambient" else basis
+    flops = n**2 * (n + 24 * inputs + 4 * min(answers, store.dim)) + 20 * min(n, store.dim) ** 3
+    return 1 + flops / FLOAT64_FLOPS + 2e-7 * n**2 + 5e-8 * store.n_rows * store.dim
+
+
+def _tasks(study: Study) -> list[Task]:
+    reduced = study.settings.basis != "ambient"
+    return [fitted_components.task(study.having(basis="ambient"), True)] if reduced else []
+
+
+@read(
+    "dependence",
+    question="q6",
+    asks="Is there any structure that a linear map misses?",
+    settings=ArmDrawSettings,
+    builds_on=_tasks,
+    seconds=_seconds,
+)
+def dependence(study: Study) -> Findings:
+    per_arm = [_of_arm(study, arm) for arm in study.each(study.arms)]
+    result = xr.concat(per_arm, "arm", data_vars="all").assign_coords(
+        arm=list(study.arms), test=list(TESTS)
+    )
+    result["p_holm"] = result["p_value"].copy(data=holm(result["p_value"].values))
+    least_p = int(result["p_value"].count()) / (1 + study.settings.draws)
+    result["verdict"] = ("arm", [_verdict(p, least_p) for p in result["p_holm"].values])
+    result.attrs |= {"significance": SIGNIFICANCE, "least_freedom": LEAST_FREEDOM}
+    gates = [
+        gate(result.sel(arm=arm), arm)
+        for arm in study.arms
+        for gate in (_applicable, _whole_input, _all_rows)
+    ]
+    return result, [*gates, _resolution(least_p)]
+
+
+def _of_arm(study: Study, arm: str) -> xr.Dataset:
+    device, sample = study.device.at("float64"), distinct_rows(study, arm, most_rows(study))
+    n, y = len(sample.x), device.put(sample.y)
+    if (basis := answer_basis(study, 0, whole=True)) is not None:
+        y = y @ device.put(basis)
+    scores, rank = leading_scores(device.put(sample.x), n // 2)
+    projection = Projection.off(scores, sample.factors)
+    observed, null = np.full(2, np.nan), np.full((2, study.settings.draws), np.nan)
+    plain = np.full((2, 2), np.nan)
+    if projection.freedom >= LEAST_FREEDOM:
+        residuals, kernels = projection.residuals(y), _kernels(scores)
+        plain[:] = list(map(plain_dependence, kernels, _kernels(residuals)))
+        signs = study.rng("signs", arm).choice([-1.0, 1.0], (n, study.settings.draws))
+        for test, hollow in enumerate(study.each(hollow_kernels(projection, kernels))):
+            observed[test], null[test] = wild_bootstrap(projection, hollow, residuals, signs)
+    spread = null.std(axis=1)
+    return xr.Dataset(
+        {
+            "p_value": ("test", np.where(np.isfinite(spread), p_value(observed, null.T), np.nan)),
+            "statistic": ("test", observed),
+            "null": (("test", "draw"), null),
+            # The null's mean is 0, since the kernel has no diagonal.
+            "z_score": ("test", observed / np.where(spread > 0, spread, np.nan)),
+            "hsic": plain[0, 0],
+            "hsic_normalised": plain[0, 1],
+            "dcor": plain[1, 1],
+            "n_rows": n,
+            "n_available": sample.available,
+            "n_components": scores.shape[1],
+            "input_rank": rank,
+            "residual_df": projection.freedom,
+        }
+    )
+
+
+def _kernels(points: Array) -> list[Array]:
+    apart = distances(points)
+    return [gaussian_kernel(apart), -apart]
+
+
+def _verdict(p_holm: np.ndarray, least_p: float) -> str:
+    if np.isnan(p_holm).all():
+        return "not applicable"
+    if np.nanmin(p_holm) <= SIGNIFICANCE:
+        return "nonlinear"
+    return "none found" if least_p <= SIGNIFICANCE else "inconclusive"
+
+
+def _applicable(found: xr.Dataset, arm: str) -> Gate:
+    name, freedom = "Residual degrees of freedom", int(found["residual_df"])
+    sentence = f"The linear fit leaves {freedom:,} residual degrees of freedom"
+    if freedom < LEAST_FREEDOM:
+        sentence += f", and the test needs {LEAST_FREEDOM}. Add distinct inputs."
+    elif not found["p_value"].count():
+        sentence += (
+            ", but the input does not vary among them, so there is no null to draw. "
+            "The test needs inputs that differ by more than their prefix or query."
+        )
+    else:
+        return Gate(name, "pass", freedom, f"{sentence}.", arm)
+    return Gate(name, "fail", freedom, sentence, arm)
+
+
+def _whole_input(found: xr.Dataset, arm: str) -> Gate:
+    used, rank = int(found["n_components"]), int(found["input_rank"])
+    if used == rank:
+        return Gate("Whole input", "pass", used, f"All {used:,} input directions are used.", arm)
+    sentence = (
+        f"With {int(found['n_rows']):,} rows, the input is its top {used:,} components. A finding "
+        "may be a linear effect of the others, if they curve with these. Twice as many distinct "
+        "inputs as dimensions would settle that."
+    )
+    return Gate("Whole input", "caution", used, sentence, arm)
+
+
+def _all_rows(found: xr.Dataset, arm: str) -> Gate:
+    used, available = int(found["n_rows"]), int(found["n_available"])
+    if used == available:
+        return Gate("Rows tested", "pass", used, f"All {used:,} distinct inputs are tested.", arm)
+    sentence = (
+        f"The test uses a seeded subset of whole groups: {used:,} of {available:,} distinct "
+        "inputs. That costs power and not level. Another seed draws another subset."
+    )
+    return Gate("Rows tested", "caution", used, sentence, arm)
+
+
+def _resolution(least_p: float) -> Gate:
+    sentence = f"The least adjusted p that these draws can give is {min(least_p, 1):.3f}"
+    if least_p <= SIGNIFICANCE:
+        return Gate("Enough draws", "pass", least_p, f"{sentence}.")
+    sentence += f", so nothing can be found at {SIGNIFICANCE}. Raise draws, or choose fewer arms."
+    return Gate("Enough draws", "caution", least_p, sentence)
