@@ -7,6 +7,7 @@ import numpy as np
 
 from core.numerics.biclique import largest_block
 from core.numerics.device import Array, add_by
+from core.numerics.moments import column_mean
 from core.protocol.fits import answer_basis
 from core.protocol.states import batches
 from core.protocol.study import Study
@@ -43,6 +44,22 @@ class CompleteBlock:
             means = sums / device.put(counts[run].reshape(-1, 1))
             means = means if basis is None else means @ basis @ basis.T
             yield device.xp.reshape(means, (len(run), n_queries, dim))
+
+    def effects(self, study: Study) -> tuple[Array, Array, Array]:
+        """The prefixes' (P, d) and the queries' (Q, d) means less the grand mean, and that mean."""
+        xp, prefix_means, query_sums = study.device.xp, [], 0.0
+        for means in self.cell_means(study):
+            prefix_means.append(xp.mean(means, axis=1))
+            query_sums += xp.sum(means, axis=0, dtype=xp.float64)
+        prefix, query = xp.concat(prefix_means), study.device.put(query_sums / len(self.prefixes))
+        mean = column_mean(query)
+        return prefix - mean, query - mean, mean
+
+    def interactions(self, study: Study) -> Iterator[Array]:
+        """`cell_means`, less both effects and the grand mean."""
+        (prefix, query, mean), start = self.effects(study), 0
+        for means in self.cell_means(study):
+            yield means - prefix[start : (start := start + len(means)), None] - (query + mean)
 
 
 def complete_block(study: Study) -> CompleteBlock | None:

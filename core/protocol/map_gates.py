@@ -1,5 +1,7 @@
 """The gates that bind every read of a fitted ridge map, and the checks behind them."""
 
+from functools import partial
+
 import numpy as np
 
 from core.numerics.penalty import penalty_limits
@@ -77,6 +79,31 @@ def map_gates(study: Study) -> list[Gate]:
     return [grouped_folds(study), *(gate(study, arm) for arm in study.arms for gate in per_arm)]
 
 
+def prediction_tasks(study: Study) -> list[Task]:
+    """What `prediction_gates` and the predictions of the `map` setting build on."""
+    if study.settings.map == "ridge":
+        return check_tasks(study)
+    return [scored.task(study, arm, study.settings.map) for arm in study.arms]
+
+
+def prediction_gates(study: Study) -> list[Gate]:
+    """The gates of the `map` setting. Those that rest on a ridge penalty bind ridge alone."""
+    if study.settings.map == "ridge":
+        return map_gates(study)
+    per_arm = (partial(signal, kind=study.settings.map), distinct_inputs, seen_inputs)
+    return [grouped_folds(study), *(gate(study, arm) for arm in study.arms for gate in per_arm)]
+
+
+def directions_gate(split: folds.Split, what: str) -> Gate:
+    """For directions that each fold chooses on its `train` rows and scores on its `test` rows."""
+    reused = float(np.concatenate([np.isin(test, train) for train, test in split]).mean())
+    if not reused:
+        sentence = f"Each fold's {what} are chosen on its training rows alone."
+        return Gate("Directions from training rows", "pass", reused, sentence)
+    sentence = f"{reused:.0%} of the scored rows also chose the {what}. Hold those rows out."
+    return Gate("Directions from training rows", "fail", reused, sentence)
+
+
 def grouped_folds(study: Study) -> Gate:
     split, by_content = study.split, study.having(group_by="content").rows
     what = " and ".join(folds.PLURAL[unit] for unit in split.units)
@@ -103,8 +130,8 @@ def grouped_folds(study: Study) -> Gate:
     return Gate("Grouped folds", "pass", 0.0, sentence)
 
 
-def signal(study: Study, arm: str) -> Gate:
-    held = held_out(study, arm)
+def signal(study: Study, arm: str, kind: str = "ridge") -> Gate:
+    held = held_out(study, arm, kind)
     r2, (low, high) = held.errors.r2, held.errors.interval(Bootstrap.over(study, held.rows))
     sentence = f"Held-out R² is {r2:.3f} (95% interval {low:.3f} to {high:.3f})"
     if low > 0:
