@@ -1,0 +1,1 @@
+"""What all figures share: the card, the colours, the words and the common forms."""

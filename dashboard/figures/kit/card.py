@@ -1,0 +1,129 @@
+"""The declaration of a card, and the one place where a failed gate withholds a claim."""
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import holoviews as hv
+import pandas as pd
+import xarray as xr
+
+import core
+from core.protocol.gate import Gate
+
+Figure = Any  # a HoloViews element, overlay or layout
+LAYERS = "layers"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    """One question, with the figure and the sentence that answer it from one read's result.
+
+    `draw`, `reading`, `table` and `when` take the result. They may ask for more by naming further
+    parameters: a read (`cokernel`, `trait_gain`) is its result under the same settings, or None
+    unless that is banked; `layers` is {layer: result} for each layer at which this read is banked.
+    None of them sees an arm that a failed gate withholds, and with no arm left none is called.
+    """
+
+    name: str  # the figure's name: the read's own, or that and a suffix, as in `maps-retrieval`
+    read: str
+    asks: str  # the question, in plain words
+    draw: Callable[..., Figure | None]  # None where there is nothing to draw
+    reading: Callable[..., str]  # one sentence of plain text, made from the numbers
+    table: Callable[..., pd.DataFrame] | None = None  # a few rows; the index is not shown
+    when: Callable[..., bool] | None = None  # false leaves the card out
+    note: str = ""  # how to read the figure, where its legend is not enough
+    answers: bool = False  # its reading answers its question on the overview
+    order: int = 50  # within the tab, lowest first
+    wide: bool = False  # the page's full width, about 1,250 pixels, instead of half
+    guarded: bool = True  # false for a diagnostic, which makes no claim that a gate could withhold
+    despite: tuple[str, ...] = ()  # names of gates that guard other cards of this read only
+
+    @property
+    def question(self) -> str:
+        return core.catalog()[self.read].question
+
+    @property
+    def uses(self) -> set[str]:
+        """The names of the further parameters of its functions."""
+        functions = filter(None, (self.draw, self.reading, self.table, self.when))
+        return {name for function in functions for name in _further(function)}
+
+    def withholding(self, result: xr.Dataset) -> list[Gate]:
+        """The failed gates that bind this card."""
+        failed = [gate for gate in core.gates_of(result) if gate.status == "fail"]
+        return [gate for gate in failed if self.guarded and gate.name not in self.despite]
+
+    def permitted(self, result: xr.Dataset | None) -> xr.Dataset | None:
+        """The result less its withheld arms; None if nothing is left."""
+        if result is None or not (failed := {gate.arm for gate in self.withholding(result)}):
+            return result
+        if None in failed or "arm" not in result.dims:
+            return None
+        dims = [dim for dim in ("arm", "other_arm") if dim in result.dims]
+        kept = result.isel({dim: ~result[dim].isin(list(failed)).values for dim in dims})
+        return kept if all(kept.sizes[dim] for dim in dims) else None
+
+    def of(self, result: xr.Dataset, further: Mapping[str, Any] | None = None) -> "Content":
+        """This card of one result. `further` has what is banked of `uses`."""
+        further = further or {}
+        layers = further.get(LAYERS) or {result.attrs["settings"]["layer"]: result}
+        permitted = {layer: self.permitted(layers[layer]) for layer in sorted(layers)}
+        given: dict[str, Any] = {
+            name: self.permitted(further.get(name)) for name in self.uses - {LAYERS}
+        }
+        given[LAYERS] = {layer: one for layer, one in permitted.items() if one is not None}
+        return Content(self, self.permitted(result), given, self.withholding(result))
+
+
+@dataclass(frozen=True)
+class Content:
+    """What a card may show of a result. Each part is None where it is absent or withheld."""
+
+    card: Card
+    result: xr.Dataset | None
+    further: Mapping[str, Any]
+    withheld_by: list[Gate]
+
+    @property
+    def applies(self) -> bool:
+        return self.card.when is None or self.result is None or bool(self._call(self.card.when))
+
+    def figure(self) -> Figure | None:
+        _load_bokeh_options()
+        return self._call(self.card.draw)
+
+    def reading(self) -> str | None:
+        return self._call(self.card.reading)
+
+    def table(self) -> pd.DataFrame | None:
+        return self._call(self.card.table)
+
+    def _call(self, function: Callable[..., Any] | None) -> Any:
+        if function is None or self.result is None:
+            return None
+        return function(self.result, **{name: self.further[name] for name in _further(function)})
+
+
+def _further(function: Callable[..., Any]) -> list[str]:
+    known = {LAYERS, *(name.replace("-", "_") for name in core.catalog())}
+    return [name for name in list(inspect.signature(function).parameters)[1:] if name in known]
+
+
+@cache
+def _load_bokeh_options() -> None:
+    hv.extension("bokeh")
+
+
+@cache
+def cards() -> dict[str, Card]:
+    """Every card by name, in the order in which they are shown."""
+    package = importlib.import_module("dashboard.figures")
+    found: list[Card] = []
+    for file in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        found += getattr(importlib.import_module(file.name), "CARDS", [])
+    return {card.name: card for card in sorted(found, key=lambda card: card.order)}

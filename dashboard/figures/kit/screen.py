@@ -1,0 +1,111 @@
+"""A figure finished for the screen: Bokeh's frame, and a legend that stands apart from the data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import holoviews as hv
+
+from dashboard.figures.kit.card import Figure
+from dashboard.figures.kit.looks import FAINT, INK, MUTED, PAPER
+
+FONT = "Inter, -apple-system, 'Segoe UI', Roboto, Arial, sans-serif"
+HEIGHT = 290
+PANEL_HEIGHT = 250
+
+
+@dataclass
+class LegendEntry:
+    """The swatch of one label: any of a marker, a line with its dash, and a filled area."""
+
+    color: str
+    marker: str | None = None
+    hollow: bool = False
+    dash: str | None = None
+    area: float | None = None  # its opacity
+
+
+def legend_of(figure: Figure) -> dict[str, LegendEntry]:
+    """An entry for each label among the figure's elements, data before references."""
+    entries: dict[str, LegendEntry] = {}
+    labelled = [element for element in figure.traverse(specs=[hv.Element]) if element.label]
+    for element in labelled:
+        style = _style(element)
+        colors = (style.get(option) for option in ("color", "line_color", "fill_color"))
+        plain = [color for color in colors if isinstance(color, str) and color.startswith("#")]
+        color = next((color for color in plain if color != PAPER), INK)
+        entry = entries.setdefault(element.label, LegendEntry(color))
+        if isinstance(element, hv.Scatter | hv.Points):
+            marker, fill = style.get("marker", "circle"), style.get("fill_color")
+            entry.marker = "circle" if marker == "own_marker" else marker
+            entry.hollow = PAPER in (element[fill] if fill == "own_fill_color" else [fill])
+        elif isinstance(element, hv.Area | hv.Rectangles):
+            entry.area = style.get("fill_alpha", style.get("alpha", 1))
+        else:
+            entry.dash = style.get("line_dash", "solid")
+    return dict(sorted(entries.items(), key=lambda item: _is_reference(item[1])))
+
+
+def _is_reference(entry: LegendEntry) -> bool:
+    return entry.color == MUTED or entry.marker == "dash"
+
+
+def _style(element: Figure) -> dict[str, Any]:
+    return element.opts.get("style", backend="bokeh", defaults=False).kwargs
+
+
+def for_screen(figure: Figure) -> Figure:
+    """The figure at the width of whatever holds it, with no legend of its own."""
+    if isinstance(figure, hv.Layout):
+        for panel in figure:
+            _framed(panel, PANEL_HEIGHT)
+        return figure.opts(sizing_mode="stretch_width", toolbar=None, title="")
+    return _framed(hv.Overlay([figure]) if isinstance(figure, hv.Element) else figure, HEIGHT)
+
+
+def _framed(figure: Figure, height: int) -> Figure:
+    given: dict[str, Any] = {}
+    for part in figure.traverse():
+        given = part.opts.get("plot", backend="bokeh", defaults=False).kwargs | given
+    defaults = {"height": height, "show_grid": True, "title": ""}
+    return figure.opts(
+        **{option: given.get(option, value) for option, value in defaults.items()},
+        responsive=True,
+        show_legend=False,
+        toolbar=None,
+        active_tools=[],
+        hooks=[_dress],
+    )
+
+
+def _dress(plot: Any, _: Figure) -> None:
+    frame = plot.state
+    frame.update(outline_line_color=None, min_border=6, min_border_right=14)
+    frame.toolbar.update(active_drag=None, active_scroll=None)
+    frame.title.update(text_font=FONT, text_font_size="12px", text_color=INK)
+    frame.grid.grid_line_color = FAINT if plot.show_grid else None
+    for axis in frame.axis:
+        axis.update(
+            axis_line_color=FAINT,
+            major_tick_line_color=None,
+            minor_tick_line_color=None,
+            major_label_standoff=2,
+            major_label_text_font=FONT,
+            major_label_text_font_size="12px" if axis.major_label_overrides else "11px",
+            major_label_text_color=INK if axis.major_label_overrides else MUTED,
+            axis_label_text_font=FONT,
+            axis_label_text_font_size="12px",
+            axis_label_text_font_style="normal",
+            axis_label_text_color=MUTED,
+        )
+    for bar in (side for side in frame.right if hasattr(side, "color_mapper")):
+        bar.update(
+            width=8,
+            bar_line_color=None,
+            major_tick_line_color=None,
+            major_label_text_font=FONT,
+            major_label_text_color=MUTED,
+            title_text_font=FONT,
+            title_text_font_size="11px",
+            title_text_font_style="normal",
+            title_text_color=MUTED,
+        )

@@ -1,0 +1,68 @@
+"""Numbers and lists as sentences say them, and users' text as figures must hold it."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from dashboard.figures.kit.looks import name_of
+
+MISSING = "n/a"
+_ZERO_WIDTH = "\u200b"
+
+
+def number(value: Any, places: int = 2, signed: bool = False) -> str:
+    """0.81, −12.4, 3,584, 0.0031, 2.0e-07: `places` decimals near 1, and never a false zero."""
+    x = float(value)
+    if not math.isfinite(x):
+        return MISSING
+    size, sign = abs(x), "+" if signed else ""
+    if size >= 1e7 or 0 < size < 1e-4:
+        form = ".1e"
+    elif size >= 100 or np.asarray(value).dtype.kind in "iu":
+        form = ",.0f"
+    elif 0 < size < 10.0**-places:
+        form = ".2g"
+    else:
+        form = f".{min(places, 1) if size >= 10 else places}f"
+    return format(x + 0.0, sign + form).replace("e-", "e_").replace("-", "−").replace("_", "-")
+
+
+def percent(share: Any) -> str:
+    """79%, 3.4%."""
+    x = 100 * float(share)
+    if not math.isfinite(x):
+        return MISSING
+    return f"{x:z,.{0 if abs(x) >= 9.95 or x == 0 else 1}f}%".replace("-", "−")
+
+
+def span(interval: Any, places: int = 2) -> str:
+    """0.79 to 0.83, from (low, high)."""
+    return " to ".join(number(bound, places) for bound in np.asarray(interval))
+
+
+def counted(count: Any, noun: str, plural: str = "") -> str:
+    """1 trait, 3 traits."""
+    return f"{int(count):,} {noun if int(count) == 1 else plural or noun + 's'}"
+
+
+def listed(items: Iterable[Any], most: int = 4) -> str:
+    """a, b and c; past `most` items, the first few and how many more."""
+    names = [str(item) for item in getattr(items, "values", items)]
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "none"
+
+
+def arm_phrase(arm: Any) -> str:
+    """An arm's name within a sentence: "prefix end"."""
+    return name_of(arm).lower()
+
+
+def literal(text: Any, most: int | None = None) -> str:
+    """Text for a label, cut to `most` characters, with no pair that Bokeh would take for TeX."""
+    whole = " ".join(str(text).split())
+    cut = whole if most is None or len(whole) <= most else whole[: most - 1] + "…"
+    return re.sub(r"\$(?=\$)|\\(?=[\[(])", lambda found: found[0] + _ZERO_WIDTH, cut)

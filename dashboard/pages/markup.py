@@ -1,0 +1,57 @@
+"""HTML in which all text is escaped, unless it was itself made here."""
+
+from collections.abc import Iterable
+from html import escape
+from importlib.resources import files
+from typing import Any
+
+import pandas as pd
+import panel as pn
+
+from dashboard.figures import number
+
+
+class Markup(str):
+    """Text that is already safe as HTML."""
+
+
+def joined(parts: Iterable[Any]) -> Markup:
+    """None and "" are left out."""
+    kept = (part for part in parts if part is not None)
+    return Markup("".join(part if isinstance(part, Markup) else escape(str(part)) for part in kept))
+
+
+def tag(name: str, *children: Any, **attributes: Any) -> Markup:
+    """tag("p.note", text, title=text) is <p class="note" title="…">…</p>."""
+    element, *classes = name.split(".")
+    named = {"class": " ".join(classes) or None} | attributes
+    written = "".join(
+        f' {key.replace("_", "-")}="{escape(str(value))}"'
+        for key, value in named.items()
+        if value is not None
+    )
+    return Markup(f"<{element}{written}>{joined(children)}</{element}>")
+
+
+def table(frame: pd.DataFrame) -> Markup:
+    numeric = [pd.api.types.is_numeric_dtype(dtype) and dtype.kind != "b" for dtype in frame.dtypes]
+
+    def row(cell: str, values: Iterable[Any]) -> Markup:
+        pairs = zip(values, numeric, strict=True)
+        return tag("tr", *(tag(f"{cell}.number" if right else cell, text) for text, right in pairs))
+
+    body = (
+        row("td", (number(v, 3) if right else v for v, right in zip(values, numeric, strict=True)))
+        for values in frame.itertuples(index=False)
+    )
+    return tag("div.table", tag("table", row("th", frame.columns), *body))
+
+
+def stylesheet() -> str:
+    return files("dashboard.pages").joinpath("style.css").read_text()
+
+
+def pane(*parts: Any, **options: Any) -> pn.pane.HTML:
+    """The only way in which text reaches a page."""
+    options = {"sizing_mode": "stretch_width", "margin": 0} | options
+    return pn.pane.HTML(joined(parts), disable_math=True, stylesheets=[stylesheet()], **options)
