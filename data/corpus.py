@@ -60,7 +60,7 @@ def read_corpus(
     prefixes: Path, queries: Path, traits: Path | None = None, pairs: Path | None = None
 ) -> Corpus:
     """Without `pairs`, the corpus has no rows yet."""
-    prefix_lines, query_lines = _by_id(prefixes, "prefix_id"), _by_id(queries, "query_id")
+    prefix_lines, query_lines = by_id(prefixes, "prefix_id"), by_id(queries, "query_id")
     pair_lines = read_records(pairs, "prefix_id") if pairs else []
     corpus = Corpus(
         prefixes={label: _messages(record) for label, record in prefix_lines.items()},
@@ -74,7 +74,7 @@ def read_corpus(
     return corpus
 
 
-def _by_id(path: Path, key: str) -> dict[str, Record]:
+def by_id(path: Path, key: str) -> dict[str, Record]:
     records: dict[str, Record] = {}
     for record in read_records(path, key):
         first = records.setdefault(record.label(key), record)
@@ -94,7 +94,11 @@ def _messages(record: Record) -> Messages:
         return (Message("system", record.text("text")),) if has_text else ()
     if has_text:
         raise record.error("the prefix has both 'messages' and 'text'. Keep one.")
-    messages = _json_list(record, "messages")
+    return messages_in(record, "messages")
+
+
+def messages_in(record: Record, name: str) -> Messages:
+    messages = _json_list(record, name)
     for message in messages:
         spoken = isinstance(message, dict) and isinstance(message.get("content"), str)
         if not spoken or message.get("role") not in ROLES:
@@ -105,9 +109,13 @@ def _messages(record: Record) -> Messages:
     return tuple(Message(message["role"], message["content"]) for message in messages)
 
 
+def transcript(messages: Messages) -> str:
+    return "\n\n".join(f"{role.capitalize()}: {content}" for role, content in messages)
+
+
 def _json_list(record: Record, name: str) -> list[Any]:
     """A list, which a CSV cell holds as JSON."""
-    value = record.fields[name]
+    value = record.fields.get(name)
     try:
         value = json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError) as error:
@@ -175,10 +183,10 @@ def _add_metadata(
         name = stem + key.removeprefix(stem)
         if name in TAKEN or name in corpus.metadata:
             raise record.error(f"the store has its own '{name}'. Rename the field '{key}'.")
-        corpus.metadata[name] = table, _column([line.fields.get(key) for line in records])
+        corpus.metadata[name] = table, metadata_column([line.fields.get(key) for line in records])
 
 
-def _column(values: Sequence[Any]) -> np.ndarray:
+def metadata_column(values: Sequence[Any]) -> np.ndarray:
     """Booleans or numbers where every value is one, else text. A gap is NaN or empty text."""
     cells = [_cell(value) for value in values]
     if all(cell.lower() in ("true", "false") for cell in cells):

@@ -12,7 +12,7 @@ import xarray as xr
 from core.model.batches import Outcomes
 from core.model.engine import Pooling, Request
 from core.model.plan import Plan
-from core.model.template import transcript
+from data.corpus import transcript
 from data.errors import Refusal
 
 CHUNK_VALUES = 2**23

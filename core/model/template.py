@@ -6,17 +6,13 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from data.corpus import Message, Messages
+from data.corpus import Message, Messages, transcript
 from data.errors import Refusal
 
 Tokens = tuple[int, ...]
 SYSTEM, QUERY = Message("system", "{system}"), Message("user", "{query}")
 # Openings that a tokenizer may join to the text before them.
 PROBES = ("A", "1", " b", "\nc", "\n\nd", "(e")
-
-
-def transcript(messages: Messages) -> str:
-    return "\n\n".join(f"{role.capitalize()}: {content}" for role, content in messages)
 
 
 class Template:
