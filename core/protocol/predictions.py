@@ -8,10 +8,12 @@ import numpy as np
 
 from core.numerics.device import Array
 from core.protocol.arms import Inputs
-from core.protocol.fits import fitted_ridge, ridge_fits
+from core.protocol.fits import ridge_fits
+from core.protocol.knn import fitted_neighbours, neighbour_maps
+from core.protocol.rungs import CURVED_RUNGS, curved_maps, fitted_rungs, ridge_tasks
 from core.protocol.scores import Errors, HeldOut
 from core.protocol.states import batches
-from core.protocol.steps import Pieces, Task, shared_fit
+from core.protocol.steps import Pieces, SharedFit, Task, shared_fit
 from core.protocol.study import Study
 
 # From the centred coordinates of an arm's `Inputs` to those of `Study.answers`.
@@ -36,13 +38,18 @@ def _shifted(shift: Array, x: Array) -> Array:
     return x + shift
 
 
-def _ridge_tasks(study: Study, arm: str) -> list[Task]:
-    return [fitted_ridge.task(study, arm, False)]
+def _task_of(fit: SharedFit, study: Study, arm: str) -> list[Task]:
+    return [fit.task(study, arm)]
 
 
 MAP_KINDS = {
-    "identity": MapKind(identity_maps, _ridge_tasks),
-    "ridge": MapKind(ridge_fits, _ridge_tasks),
+    "identity": MapKind(identity_maps, ridge_tasks),
+    "knn": MapKind(neighbour_maps, partial(_task_of, fitted_neighbours)),
+    "ridge": MapKind(ridge_fits, ridge_tasks),
+    **{
+        rung: MapKind(partial(curved_maps, rung), partial(_task_of, fitted_rungs))
+        for rung in CURVED_RUNGS
+    },
 }
 
 

@@ -1,0 +1,70 @@
+"""Ridge regression in the features of the Gaussian kernel exp(-‖u - v‖² / 2ℓ²)."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from core.numerics.device import Array, Device, namespace
+from core.numerics.moments import spectrum_of
+from core.numerics.network import Network
+from core.numerics.ridge import Ridge
+from core.numerics.sample import Sample
+
+
+@dataclass(frozen=True)
+class Features:
+    """`layer(u)`, whose inner products approximate the kernel, and the ridge fits upon it."""
+
+    layer: Network
+
+    @classmethod
+    def fourier(
+        cls, inputs: Array, count: int, length: float, rng: np.random.Generator
+    ) -> "Features":
+        """√(2/count) cos(u Ω + b), for Ω normal with deviation 1/ℓ and b uniform."""
+        device = Device.of(inputs)
+        frequencies = device.put(rng.standard_normal((inputs.shape[1], count)) / length)
+        phases = device.put(rng.uniform(0, 2 * math.pi, count))
+        readout = device.eye(count) * math.sqrt(2 / count)
+        return cls(Network("cosine", frequencies, phases, readout, device.zeros(count)))
+
+    @classmethod
+    def nystrom(
+        cls, inputs: Array, count: int, length: float, rng: np.random.Generator
+    ) -> "Features":
+        """K(u, L) K(L, L)^-½ for `count` landmarks L among the inputs. The root is taken on the
+        kernel's range, so that repeated landmarks add nothing and do no harm."""
+        device, xp = Device.of(inputs), namespace(inputs)
+        landmarks, decay = inputs[device.put(rng.permutation(len(inputs))[:count])], 0.5 / length**2
+        bias = -decay * xp.sum(landmarks * landmarks, axis=1)
+        layer = Network("gaussian", 2 * decay * landmarks.T, bias, None, None, decay)
+        values, vectors = spectrum_of(layer.hidden(landmarks))
+        return cls(
+            replace(layer, readout=vectors / xp.sqrt(values), offset=device.zeros(len(values)))
+        )
+
+    def path(self, sample: Sample) -> Ridge:
+        """Minimises Σ w ‖t - features(u) a - b‖² + penalty ‖a‖², for every penalty. It takes
+        features as they are, unscaled: `penalty` is the `alpha` of scikit-learn's `Ridge`."""
+        xp, total = namespace(sample.inputs), float(sample.weights.sum())
+        mean_y = sample.weights @ sample.targets / total
+        sums: list[Array] = [0, 0, 0]
+        for number, block in enumerate(sample.blocks()):
+            root, features = xp.sqrt(block.weights)[:, None], self.layer(block.inputs)
+            if number == 0:  # near the mean, so that centring the sums cancels nothing
+                origin = block.weights @ features / block.weights.sum()
+            features -= origin
+            sums[0] += block.weights @ features
+            features *= root
+            sums[1] += features.T @ features
+            sums[2] += features.T @ ((block.targets - mean_y) * root)
+        shift = sums[0] / total
+        spectrum, vectors = spectrum_of(sums[1] - total * shift * shift[:, None])
+        return Ridge(len(sample), origin + shift, mean_y, vectors, spectrum, vectors.T @ sums[2], 0)
+
+    def network(self, fit: Ridge) -> Network:
+        """The fit at its penalty, as a function of the inputs."""
+        coefficients = fit.weight.T
+        offset = fit.mean_y - fit.mean_x @ coefficients
+        return replace(self.layer, readout=self.layer.readout @ coefficients, offset=offset)

@@ -1,0 +1,126 @@
+"""The nonlinear rungs of each arm, fitted once per fold and shared by every read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from core.numerics.device import Array, Device
+from core.numerics.network import Network
+from core.numerics.ridge import Ridge
+from core.protocol.fits import PerFold, answer_basis, fitted_ridge, pieces_of, ridge_fits
+from core.protocol.residuals import Encoder, Residuals, residual_directions
+from core.protocol.settings import STITCH
+from core.protocol.states import States
+from core.protocol.steps import Pieces, Task, shared_fit
+from core.protocol.study import Study
+from core.protocol.tuning import SEEDS, Tuner
+from data.bank import Arrays
+
+CURVED_RUNGS = ("rff", "nystrom", "mlp")
+SEED_NAMES = tuple(f"seed{seed}" for seed in range(SEEDS))
+
+
+@dataclass(frozen=True)
+class Refit:
+    """Ridge's own fit to a network, (x - x̄) linear + offset, and the (m, d) answer directions
+    along which both write."""
+
+    linear: Array
+    offset: Array
+    outputs: Array
+
+
+@dataclass(frozen=True)
+class Bend:
+    """What a rung adds to its fold's ridge map: (g(u(x)) - ridge's fit to g) outputs.
+
+    It is smooth, and holds all of the rung's curvature. It is exactly 0, with no hidden unit,
+    where the inner folds showed no gain.
+    """
+
+    encoder: Encoder
+    network: Network
+    refit: Refit
+
+    def __call__(self, x: Array) -> Array:
+        straight = (x - self.encoder.mean) @ self.refit.linear + self.refit.offset
+        return (self.network(self.encoder(x)) - straight) @ self.refit.outputs
+
+    @classmethod
+    def of(
+        cls, problem: Residuals, encoder: Encoder, networks: Sequence[Network], outputs: Array
+    ) -> "Bend":
+        """The bend of the networks' mean."""
+        device, n_inputs = problem.study.device, problem.encoded.shape[1]
+        if not networks:
+            refit = Refit(encoder.projection[:, :0], device.zeros(0), outputs[:0])
+            return cls(encoder, Network.zero(device, n_inputs, 0), refit)
+        network = Network.mean_of(networks).on(device)
+        (fit,) = problem.ridge([network(problem.encoded)], [len(problem.held)])
+        return cls(encoder, network, Refit(*fit, outputs))
+
+
+def bent(ridge: Ridge, bend: Bend, x: Array) -> Array:
+    return ridge(x) + bend(x)
+
+
+def encoder_of(study: Study, arm: str, fold: int) -> Encoder:
+    blocks = ("prefix_end", "bare_query") if arm == STITCH else (arm,)
+    fits = [ridge_fits(study, block)[fold] for block in blocks]
+    return Encoder.of(study, study.inputs(arm), fits, study.split.train[fold])
+
+
+def along(targets: States, rows: np.ndarray, outputs: Array) -> Array:
+    """These rows' targets (rows, m) along the `outputs`."""
+    return targets.device.xp.concat([y @ outputs.T for _, y in targets.blocks(rows)])
+
+
+def ridge_tasks(study: Study, arm: str) -> list[Task]:
+    return [fitted_ridge.task(study, arm, False)]
+
+
+@shared_fit("rungs", builds_on=ridge_tasks)
+def fitted_rungs(study: Study, arm: str) -> Pieces:
+    """Each fold's bends; and per (fold, rung) the `inner_gain`, and whether it `converged`."""
+    inputs = study.inputs(arm)
+    for fold in study.each(range(len(study.split))):
+        fit, train = ridge_fits(study, arm)[fold], study.split.train[fold]
+        encoder, basis = encoder_of(study, arm, fold), answer_basis(study, fold)
+        outputs = residual_directions(study, inputs, study.answers, fit, train, basis)
+        problem = Residuals(study, inputs, fit, encoder, train)
+        tuner = Tuner(problem, along(study.answers, train, outputs))
+        tuned = {rung: tuner.tuned(rung) for rung in CURVED_RUNGS}
+        networks = {rung: found.networks for rung, found in tuned.items()}
+        networks |= {name: networks["mlp"][seed : seed + 1] for seed, name in enumerate(SEED_NAMES)}
+        yield from _named("encoder", pieces_of(fold, encoder))
+        for name, members in networks.items():
+            bend = Bend.of(problem, encoder, members, outputs)
+            yield from _named(f"{name}-network", pieces_of(fold, bend.network))
+            yield from _named(f"{name}-refit", pieces_of(fold, bend.refit))
+        yield "inner_gain", np.array([[found.inner_gain for found in tuned.values()]])
+        yield "converged", np.array([[found.converged for found in tuned.values()]])
+        yield "tunable", np.array([bool(problem.held)])
+
+
+def _named(name: str, pieces: Pieces) -> Pieces:
+    return ((f"{name}+{key}", array) for key, array in pieces)
+
+
+def _part(arrays: Arrays, name: str) -> Arrays:
+    start = f"{name}+"
+    return {key.removeprefix(start): arrays[key] for key in arrays if key.startswith(start)}
+
+
+def bends(study: Study, arm: str, rung: str, device: Device | None = None) -> list[Bend]:
+    """A rung's bend in each fold, or that of one of `SEED_NAMES`. On a torch `device` it can be
+    differentiated."""
+    arrays, device = fitted_rungs(study, arm), device or study.device
+    parts = [(Encoder, "encoder"), (Network, f"{rung}-network"), (Refit, f"{rung}-refit")]
+    return list(map(Bend, *(PerFold(kind, _part(arrays, name), device) for kind, name in parts)))
+
+
+def curved_maps(rung: str, study: Study, arm: str) -> list[Callable[[Array], Array]]:
+    pairs = zip(ridge_fits(study, arm), bends(study, arm, rung), strict=True)
+    return [partial(bent, ridge, bend) for ridge, bend in pairs]
