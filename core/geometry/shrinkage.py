@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from core.numerics.device import Array, like, namespace, squared_norms
+from core.numerics.device import Array, like, namespace, squared_norms, to_numpy
 from core.numerics.moments import Moments, column_mean
+
+GRAM_ROWS = 1024
 
 
 def ledoit_wolf(n: Array, dim: int, trace: Array, square: Array, fourth: Array) -> np.ndarray:
@@ -62,3 +64,28 @@ class FourthMoments:
         third = self.third + 2 * stretched + (self.trace + n * length) * shift
         crossed = 4 * float(shift @ (self.third + stretched))
         return third, self.fourth + crossed + 2 * length * self.trace + n * length**2
+
+
+def resampled_shrinkage(rows: Array, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(ρ, tr S) of each resample of centred `rows` (n, d), with `weights` (draws, n) its counts.
+
+    No d x d matrix is formed: ‖Σ wᵢ xᵢxᵢᵀ‖²_F = Σ wᵢ wⱼ (xᵢ·xⱼ)², so one pass over the rows'
+    Gram matrix serves every draw.
+    """
+    xp, counts = namespace(rows), weights.sum(axis=1)
+    size = float(xp.max(xp.abs(rows))) or 1.0  # so that no fourth power leaves float32's range
+    rows, shares = rows / size, weights / np.maximum(counts, 1)[:, None]
+    placed = like(shares, rows)
+    means = placed @ rows
+    along, lengths = to_numpy(means @ rows.T).astype(np.float64), squared_norms(means)
+    norms = squared_norms(rows) - 2 * along + lengths[:, None]
+    square = lengths**2 - 2 * (shares * along**2).sum(axis=1)
+    for start in range(0, len(rows), GRAM_ROWS):
+        stop = min(start + GRAM_ROWS, len(rows))
+        gram = rows[:stop] @ rows[start:stop].T
+        gram *= gram
+        gram[:start] *= 2  # for the blocks across the diagonal
+        products = (placed[:, :stop] @ gram) * placed[:, start:stop]
+        square += to_numpy(xp.sum(products, axis=1, dtype=xp.float64))
+    trace, fourth = (shares * norms).sum(axis=1), (shares * norms**2).sum(axis=1)
+    return ledoit_wolf(np.maximum(counts, 1), rows.shape[1], trace, square, fourth), trace * size**2

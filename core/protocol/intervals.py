@@ -1,18 +1,17 @@
 """95% intervals from resampling held-out groups. One `Bootstrap` pairs all that it resamples."""
 
-import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import scipy.special
 import xarray as xr
 
 from core.numerics.device import sum_by
+from core.numerics.resampling import LEVEL as LEVEL
+from core.numerics.resampling import percentile_interval
 from core.protocol import groups
 from core.protocol.settings import DEFAULT_DRAWS, QUICK_DRAWS
 from core.protocol.study import Study
 
-LEVEL = 0.95
 RESAMPLES_PER_DRAW = 5
 BATCH_VALUES = 2**23
 
@@ -54,19 +53,12 @@ class Bootstrap:
         return sums.reshape(self.resamples, *values.shape[1:])
 
     def interval(self, samples: np.ndarray) -> np.ndarray:
-        """(..., 2) bounds from a statistic's `samples` (resamples, ...).
+        """(..., 2) bounds from a statistic's `samples` (resamples, ...)."""
+        return percentile_interval(samples, self.n_groups)
 
-        Plain percentiles are too narrow for few groups, so they are moved out to where Student's
-        t would put them. Resamples in which the statistic is undefined are left out.
-        """
-        bounds = np.full((2, *samples.shape[1:]), np.nan)
-        defined = np.isfinite(samples).mean(axis=0) > 0.5
-        if (n := self.n_groups) > 1 and defined.any():
-            t = scipy.special.stdtrit(n - 1, (1 - LEVEL) / 2)
-            tail = scipy.special.ndtr(t * math.sqrt(n / (n - 1)))
-            quantiles = np.nanquantile(np.where(defined, samples, 0.0), [tail, 1 - tail], axis=0)
-            bounds = np.where(defined, quantiles, np.nan)
-        return np.moveaxis(bounds, 0, -1)
+    def row_weights(self) -> Iterator[np.ndarray]:
+        """How often each row counts, one resample at a time: for a statistic that is no sum."""
+        return (weights[self._cell] for batch in self._cell_weights() for weights in batch)
 
     def _cell_weights(self) -> Iterator[np.ndarray]:
         rng = np.random.default_rng(self._seed)

@@ -1,0 +1,176 @@
+"""Directions in a frame: their canonical form, and the angle between two of them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import array_api_compat
+import numpy as np
+import pandas as pd
+
+from core.geometry.frame import Frame
+from core.geometry.inputs import NumericsError, host_array, real_array, whole_number
+from core.geometry.regret import Regrets
+from core.geometry.shrinkage import resampled_shrinkage
+from core.numerics.device import Array, Device, namespace, to_numpy
+from core.numerics.moments import column_mean
+from core.numerics.resampling import group_weights, percentile_interval
+
+# A float32 null basis leaves a few rounding steps of a gauge direction outside itself.
+GAUGE_TOLERANCE = 32 * float(np.finfo(np.float32).eps)
+# Refitting the shrinkage is quadratic in the rows. Past this many, the frame's own is kept.
+MOST_GRAM_ROWS = 25_000
+BLOCK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class CanonicalAngle:
+    """`distance` is ‖ã - b̃‖ between the canonical forms. The rest needs activations: `interval`
+    is the cosine's, and `Regrets` defines the others, with a as the reward and b as its proxy."""
+
+    cosine: float
+    raw_cosine: float
+    distance: float
+    frame_id: str
+    interval: tuple[float, float] | None = None
+    disagreement: float | None = None
+    mean_regret: float | None = None
+    worst_regret: float | None = None
+    regret_bound: float | None = None
+
+
+def canonicalize(w: Array, frame: Frame) -> Array:
+    """Σ^½ w at unit length, after w's null part is removed: float32, of the same kind as `w`."""
+    form = _forms(frame, w=w)[1][:, 0]
+    return (
+        (Device.of(w) if array_api_compat.is_torch_array(w) else Device()).at("float32").put(form)
+    )
+
+
+def canonical_angle(
+    a: Array,
+    b: Array,
+    frame: Frame,
+    activations: Array | None = None,
+    groups: Array | None = None,
+    *,
+    draws: int = 200,
+    seed: int = 0,
+) -> CanonicalAngle:
+    """The cosine of two directions' canonical forms, aᵀΣb / √(aᵀΣa · bᵀΣb), beside their raw one.
+
+    With the frame's `activations` (n, d), the frame is refitted on `draws` resamples of the rows,
+    or of whole `groups` (n labels), for a 95% interval.
+    """
+    raw, forms = _forms(frame, a=a, b=b)
+    distance = float(np.linalg.norm(forms[:, 0] - forms[:, 1]))
+    angle = CanonicalAngle(
+        float(cosines(forms)[0, 1]), float(cosines(raw)[0, 1]), distance, frame.id
+    )
+    if activations is None:
+        if groups is not None:
+            raise NumericsError("groups label the rows of activations. Give those too.")
+        return angle
+    rows = real_array(activations, "activations", ("n", frame.dim))
+    codes = _group_codes(groups, len(rows))
+    weights = group_weights(codes, whole_number(draws, "draws", 19), np.random.default_rng(seed))
+    blocks = (rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS))
+    scores, resampled = resampled_cosines(raw, frame, blocks, weights)
+    low, high = percentile_interval(resampled[:, 0, 1], codes.max() + 1)
+    regrets = Regrets.of(scores)
+    if np.isnan(regrets.mean[0, 1]):
+        raise NumericsError("These activations do not vary along a or b. Give the frame's own.")
+    return replace(
+        angle,
+        interval=(float(low), float(high)),
+        disagreement=float(regrets.disagreement[0, 1]),
+        mean_regret=float(regrets.mean[0, 1]),
+        worst_regret=float(regrets.worst[0, 1]),
+        regret_bound=float(regrets.bound[0, 1]),
+    )
+
+
+def unit_columns(directions: np.ndarray) -> np.ndarray:
+    """Each column at length 1, whatever its scale; NaN for a column of zeros."""
+    peak = np.abs(directions).max(axis=0)
+    scaled = directions / np.where(peak > 0, peak, np.nan)
+    return scaled / np.linalg.norm(scaled, axis=0)
+
+
+def cosines(units: np.ndarray) -> np.ndarray:
+    """(t, t), between the unit columns of `units`."""
+    return (units.T @ units).clip(-1, 1)
+
+
+def gauge_fixed(directions: np.ndarray, frame: Frame) -> np.ndarray:
+    """Unit columns (d, t) without their null part; NaN for one that has no other part."""
+    units = unit_columns(directions)
+    if frame.null_basis is not None:
+        null = to_numpy(frame.null_basis).astype(np.float64)
+        for _ in range(2):  # the basis is orthonormal only to float32
+            units = units - null @ (null.T @ units)
+    return unit_columns(units * (np.linalg.norm(units, axis=0) > GAUGE_TOLERANCE))
+
+
+def canonical_forms(directions: np.ndarray, frame: Frame) -> np.ndarray:
+    """`canonicalize` for the columns of a float64 (d, t) array, with NaN where there is no form."""
+    return unit_columns(to_numpy(frame.sigma_sqrt) @ gauge_fixed(directions, frame))
+
+
+def resampled_cosines(
+    directions: np.ndarray, frame: Frame, blocks: Iterable[Array], weights: Iterable[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' scores (n, t) along `directions` (d, t), and the canonical cosines (draws, t, t)
+    in frames refitted with each of `weights` (n,) as the rows' counts. The null basis is kept.
+
+    aᵀΣb = (1 - ρ) cov(Xa, Xb) + ρ (tr S / d) a·b, so a refit needs the scores, ρ and tr S alone.
+    """
+    fixed, meta = np.nan_to_num(gauge_fixed(directions, frame)), frame.estimator_meta
+    parts, kept, refits = [], [], meta["shrinkage"] == "lw"
+    for block in blocks:
+        parts.append(to_numpy(block).astype(np.float64, copy=False) @ fixed)
+        refits = refits and sum(map(len, parts)) <= MOST_GRAM_ROWS
+        kept = [*kept, block] if refits else []
+    scores = np.concatenate(parts)
+    intensity, floor = np.array([meta["shrinkage_intensity"]]), np.array([meta["shrinkage_floor"]])
+    if refits:
+        rows, weights = namespace(*kept).concat(kept), np.stack(list(weights))
+        kept.clear()
+        rows -= column_mean(rows)
+        intensity, trace = resampled_shrinkage(rows, weights)
+        floor = intensity * trace / frame.dim
+    covariances = np.stack([_weighted_covariance(scores, counts) for counts in weights])
+    shrunk = (1 - intensity[:, None, None]) * covariances + floor[:, None, None] * (fixed.T @ fixed)
+    variances = np.diagonal(shrunk, axis1=1, axis2=2)
+    lengths = np.sqrt(np.where(variances > 0, variances, np.nan))
+    return scores, (shrunk / lengths[:, :, None] / lengths[:, None, :]).clip(-1, 1)
+
+
+def _weighted_covariance(scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    shares = counts / max(counts.sum(), 1)
+    centred = scores - shares @ scores
+    return (centred.T * shares) @ centred
+
+
+def _forms(frame: Frame, **named: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Users' directions as unit columns, and their canonical forms."""
+    if not isinstance(frame, Frame):
+        raise NumericsError("Directions have no canonical form without a frame. Use fit_frame.")
+    raw = np.stack([host_array(w, name, (frame.dim,)) for name, w in named.items()], axis=1)
+    forms = canonical_forms(raw, frame)
+    for name, form in zip(named, forms.T, strict=True):
+        if np.isnan(form).any():
+            raise NumericsError(
+                f"{name} is zero or a pure gauge direction: the frame's activations do not vary "
+                "along it, so it has no canonical form. Fit the frame on activations that do."
+            )
+    return unit_columns(raw), forms
+
+
+def _group_codes(groups: Array | None, n_rows: int) -> np.ndarray:
+    labels = np.arange(n_rows) if groups is None else to_numpy(groups)
+    if labels.shape != (n_rows,) or pd.isna(labels).any():
+        raise NumericsError(f"groups must have the shape ({n_rows}), with a label for every row.")
+    codes, distinct = pd.factorize(labels, sort=True)
+    if len(distinct) < 2:
+        raise NumericsError("Too few rows or groups: an interval needs at least 2 to resample.")
+    return codes
