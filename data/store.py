@@ -45,6 +45,8 @@ class Store:
         self.name = name or path.name
         with chunks.decoding(self.name):
             self._lazy = chunks.open_zarr(path)
+            if "layer" in self:
+                self._check_chunks("layer")
             schema.check_layout(self._lazy, self.name)
         self._columns: dict[str, np.ndarray] = {}
         self.layers = [int(layer) for layer in self.column("layer")]

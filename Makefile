@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: run test lint demo bench pins chromium
+
+run: .venv/.installed  ## serve the dashboard; pass options as ARGS="my.zarr --port 5007"
+	$(BIN)/eps serve $(ARGS)
+
+test: lint chromium  ## every check; one process per core, with one thread each
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+
+lint: .venv/.installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: .venv/.installed  ## capture the demo store again from its corpus
+	$(BIN)/python scripts/build_demo.py
+
+bench: .venv/.installed-test  ## the ridge fits beside scikit-learn's
+	$(BIN)/python -m benchmarks.ridge $(ARGS)
+
+pins:  ## pin what .venv holds now
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+
+chromium: .venv/.installed-test
+	@command -v chromium >/dev/null \
+	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq --yes chromium; } \
+	|| $(BIN)/playwright install chromium
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into .venv; the first time takes a few minutes."
+	$(INSTALL) .
+	@touch $@
+
+.venv/.installed-test: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[test]'
+	@touch $@ .venv/.installed

@@ -1,0 +1,93 @@
+"""Do R² intervals cover, and do the gates stay silent without signal? Over generated worlds.
+
+python -m benchmarks.calibration_maps [--worlds 400]
+"""
+
+import argparse
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from rich.progress import track
+
+from core.jobs.request import Request
+from core.protocol import map_gates
+from core.protocol.fits import ridge_fits
+from core.protocol.intervals import Bootstrap
+from core.protocol.predictions import held_out
+from core.protocol.study import Study
+from data.demo.worlds import World, crossed_world
+
+PREFIXES, QUERIES, DIM = 48, 36, 6
+FILLED = 0.5
+# Per kind of folds: how many new prefixes and queries stand for the population.
+NEW = {"prefix": (600, 0), "query": (0, 600), "both": (300, 300)}
+POPULATION_ROWS = 12000
+
+
+@contextmanager
+def study_of(dataset: xr.Dataset, read: str = "maps", **settings: object) -> Iterator[Study]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "world.zarr"
+        dataset.to_zarr(path, zarr_format=2, consolidated=False)
+        yield Request.of(path, read, results=folder, **settings).study()
+
+
+def unexplained(world: World) -> np.ndarray:
+    """Prefix effects, query effects and noise, none of which any input carries."""
+    return 0.5 * world.prefix_effects() + 0.5 * world.query_effects() + 0.5 * world.noise()
+
+
+def coverage(seed: int, folds: str) -> dict[str, bool]:
+    """Whether each interval holds the R² of the fitted maps on new groups, which never train."""
+    new_prefixes, new_queries = NEW[folds]
+    world = crossed_world(PREFIXES + new_prefixes, QUERIES + new_queries, DIM, seed=seed)
+    weight = world.rng.standard_normal((DIM, DIM)) / np.sqrt(DIM)
+    new_prefix, new_query = world.prefix >= PREFIXES, world.query >= QUERIES
+    new = (new_prefix == (new_prefixes > 0)) & (new_query == (new_queries > 0))
+    chance = np.where(new, POPULATION_ROWS / new.sum(), FILLED * ~(new_prefix | new_query))
+    dataset = world.dataset(world.context @ weight + unexplained(world), eval_only=("row", new))
+    covered = {}
+    with study_of(dataset.isel(row=world.rng.random(len(new)) < chance), folds=folds) as study:
+        truth = study.answers.take(study.rows.eval_only)
+        for arm in ("context", "prefix_end", "bare_query") if folds == "prefix" else ("context",):
+            x, held = study.inputs(arm).take(study.rows.eval_only), held_out(study, arm)
+            errors = [((truth - fit(x)) ** 2).sum() for fit in ridge_fits(study, arm)]
+            sse = np.average(errors, weights=[len(test) for test in study.split.test])
+            low, high = held.errors.interval(Bootstrap.over(study, held.rows))
+            r2 = 1 - sse / ((truth - truth.mean(axis=0)) ** 2).sum()
+            covered[f"covered: {folds} folds, {arm}"] = bool(low <= r2 <= high)
+    return covered
+
+
+def false_findings(seed: int) -> dict[str, bool]:
+    """Whether each arm is certified on its unseen inputs, though no input bears on the answer."""
+    world = crossed_world(PREFIXES, QUERIES, DIM, per_prefix=QUERIES // 2, seed=seed)
+    found = {}
+    with study_of(world.dataset(unexplained(world))) as study:
+        for arm in study.arms:
+            gates = (map_gates.signal, map_gates.permutation_null)
+            found[f"finding: {arm}"] = all(
+                gate(study.unseen(arm), arm).status == "pass" for gate in gates
+            )
+    return found | {"finding: any arm": any(found.values())}
+
+
+def rates(worlds: int) -> dict[str, float]:
+    outcomes = defaultdict(list)
+    for seed in track(range(worlds), "worlds", transient=True):
+        for outcome in (*(coverage(seed, folds) for folds in NEW), false_findings(seed)):
+            for name, happened in outcome.items():
+                outcomes[name].append(happened)
+    return {name: float(np.mean(values)) for name, values in outcomes.items()}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--worlds", type=int, default=400)
+    for name, rate in rates(parser.parse_args().worlds).items():
+        print(f"{name:40} {rate:6.1%}")

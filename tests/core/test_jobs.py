@@ -1,0 +1,110 @@
+"""Jobs on a real local cluster."""
+
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import psutil
+import pytest
+import xarray as xr
+
+import core
+from core.jobs.queue import JobQueue
+from core.jobs.request import Request
+from dashboard.cli import main
+from data.demo.worlds import crossed_world
+
+pytestmark = pytest.mark.xdist_group("jobs")
+
+
+@pytest.fixture(scope="module")
+def queue():
+    with closing(JobQueue()) as queue:
+        yield queue
+
+
+@pytest.fixture(scope="module")
+def store(saved):
+    world = crossed_world(18, 8, 4)
+    return saved(world.dataset(world.context + world.noise()))
+
+
+def ended(job):
+    assert job.ended.wait(120)
+    return job
+
+
+def started_slow_job(queue, seed):
+    job = queue.submit(Request.of("planted", "maps", n_folds=50, draws=9999, seed=seed))
+    while not (job.remaining and job.state == "running"):
+        assert not job.ended.wait(0.02)
+    return job
+
+
+def test_a_job_banks_what_this_process_would_compute(queue, store, tmp_path):
+    request = Request.of(store, "maps", results=tmp_path / "cluster")
+    job = queue.submit(request)
+    assert queue.submit(Request.of(store, "maps", layer="0", results=tmp_path / "cluster")) is job
+    assert (ended(job).state, job.fraction) == ("done", 1)
+    assert job.n_tasks > 4
+    xr.testing.assert_allclose(
+        request.find(), core.compute(store, "maps", results=tmp_path / "here")
+    )
+    assert ended(queue.submit(request)).n_tasks == 0
+
+
+def test_the_cluster_listens_on_loopback_alone_and_under_tls(queue, store):
+    ended(queue.submit(Request.of(store, "maps"), look_only=True))
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    listening = {c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"}
+    assert listening == {"127.0.0.1"}
+    assert queue._client.scheduler.address.startswith("tls://127.0.0.1:")
+
+
+def test_an_urgent_job_overtakes_and_a_cancelled_one_stops(queue, store):
+    slow = started_slow_job(queue, seed=1)
+    assert (
+        ended(queue.submit(Request.of(store, "operators", arms=["context"]), priority=1)).state
+        == "done"
+    )
+    assert not slow.ended.is_set()
+    queue.cancel(slow)
+    assert ended(queue.submit(Request.of(store, "maps", seed=5, arms=["context"]))).state == "done"
+    assert slow.state == "cancelled" and slow.request.find() is None
+
+
+def test_a_refusal_or_a_killed_worker_fails_one_job_and_the_next_runs(queue, store):
+    assert "40 folds need" in str(ended(queue.submit(Request.of(store, "maps", n_folds=40))).error)
+    slow = started_slow_job(queue, seed=2)
+    (nanny,) = queue._client.cluster.workers.values()
+    while not slow.step.startswith("map checks"):
+        time.sleep(0.02)
+    time.sleep(0.3)
+    psutil.Process(nanny.pid).kill()
+    assert "worker died" in str(ended(slow).error)
+    assert ended(queue.submit(Request.of(store, "maps", seed=6, arms=["context"]))).state == "done"
+
+
+def test_compute_runs_on_a_given_scheduler(store, tmp_path):
+    import distributed
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with distributed.LocalCluster(n_workers=2, **options) as cluster:
+        where = ["--scheduler", cluster.scheduler_address, "--results", str(tmp_path)]
+        assert main(["compute", str(store.path), "maps", *where]) == 0
+    xr.testing.assert_allclose(
+        core.find(store, "maps", results=tmp_path), core.compute(store, "maps")
+    )
+
+
+def test_declaring_the_reads_and_the_commands_loads_no_heavy_library():
+    script = """
+import sys, dashboard.cli
+dashboard.cli.build_parser()
+assert "numpy" not in sys.modules
+import core
+core.catalog()
+assert not {"torch", "transformers", "panel"} & set(sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
