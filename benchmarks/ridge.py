@@ -78,7 +78,7 @@ def main() -> None:
     if times:
         total = 24 * np.mean(times)
         print(
-            f"RidgeCV, 24 fits, estimated from {len(times)}: {total:.0f} s, {total / seconds:.0f}x ours"
+            f"RidgeCV, 24 fits, from {len(times)} timed: {total:.0f} s, {total / seconds:.1f}x ours"
         )
 
 

@@ -13,17 +13,18 @@ from rich.text import Text
 import core
 from core.jobs.request import Request
 from core.numerics.device import Device
+from core.protocol.gate import Status
 from core.protocol.study import Progress as Report
 from core.reads import read_named
 from data import Refusal, StoreError, open_store
 
-STYLES = {"pass": "green", "caution": "yellow", "fail": "red"}
+STYLES: dict[Status, str] = {"pass": "green", "caution": "yellow", "fail": "red"}
 WARN_FROM_SECONDS = 120
 
 
 def requests_for(arguments: argparse.Namespace) -> list[Request]:
     """Every read and layer that was asked for, all checked before any of them starts."""
-    store = open_store(arguments.store)
+    store = open_store(arguments.store, arguments.results)
     if malformed := [text for text in arguments.set if "=" not in text]:
         raise Refusal(f"--set takes KEY=VALUE, not {malformed[0]!r}.")
     settings = dict(text.split("=", 1) for text in arguments.set)

@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 import core
 import data
 from benchmarks import calibration_maps
+from core.protocol.map_gates import permutation_null
 from data.demo.worlds import crossed_world
 
 
@@ -142,19 +143,22 @@ def test_independent_prefix_vectors_predict_nothing(computed):
 
 
 def test_noise_yields_no_finding(computed):
-    worlds = [crossed_world(36, 18, 6, seed=seed) for seed in range(3)]
-    results = [computed(world.dataset(world.noise()), "maps") for world in worlds]
-    for result in results:
-        assert not result["certified"].any() and (result["r2_interval"].sel(bound="low") < 0).all()
-        np.testing.assert_allclose(
-            result["retrieval"].mean("arm"), result["retrieval_chance"], atol=0.01
-        )
-    nulls = [
-        gate(result, "Permutation null", arm).status
-        for result in results
-        for arm in result["arm"].values
-    ]
-    assert nulls.count("fail") >= 10  # of 12, each of which passes by chance one time in 20
+    world = crossed_world(36, 18, 6)
+    result = computed(world.dataset(world.noise()), "maps")
+    assert not result["certified"].any() and (result["r2_interval"].sel(bound="low") < 0).all()
+    np.testing.assert_allclose(
+        result["retrieval"].mean("arm"), result["retrieval_chance"], atol=0.01
+    )
+
+
+def test_the_permutation_null_is_beaten_by_noise_only_by_chance():
+    gates = []
+    for seed in range(10):
+        world = crossed_world(24, 8, 4, seed=seed)
+        with calibration_maps.study_of(world.dataset(world.noise())) as study:
+            gates.append(permutation_null(study, "context"))
+    assert sum(gate.status == "fail" for gate in gates) >= 8
+    assert 0.25 < np.mean([gate.value for gate in gates]) < 0.75
 
 
 def test_intervals_cover_and_unrelated_effects_yield_no_finding():

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from core.numerics.device import to_numpy
 from core.protocol import groups
 from core.protocol.ceilings import Draws, group_ceilings, noise_ceiling
 from core.protocol.fits import fitted_ridge, ridge_fits, whole_fit
@@ -133,14 +132,8 @@ def _ceilings(study: Study, held: HeldOut) -> dict[str, Any]:
     on_drawn = [np.nan] * len(study.arms)
     if draws := Draws.among(study, held.rows):
         ceiling["context"] = float(noise_ceiling(*(part.sum() for part in draws.variances())))
-        on_drawn = [_drawn_score(held_out(study, arm), draws) for arm in study.arms]
+        on_drawn = [float(held_out(study, arm).errors_among(draws.rows).r2) for arm in study.arms]
     return {"ceiling": ("arm", [ceiling[arm] for arm in study.arms]), "r2_drawn": ("arm", on_drawn)}
-
-
-def _drawn_score(held: HeldOut, draws: Draws) -> float:
-    truth = np.concatenate([to_numpy(y) for _, _, y, _ in held.blocks(only=draws.rows)])
-    sse = held.errors.sse[np.isin(held.rows, draws.rows)].sum()
-    return float(r_squared(sse, ((truth - truth.mean(axis=0)) ** 2).sum()))
 
 
 def _disjoint_score(study: Study) -> dict[str, Any]:
@@ -170,7 +163,8 @@ def _other_grouping(study: Study) -> dict[str, Any]:
         studies = {"content": studies["content"].having(folds=next(iter(study.units))), "id": study}
     if not all(other.can_split for other in studies.values()):
         return {}
-    if np.array_equal(*(other.split.row_fold(study.store.n_rows) for other in studies.values())):
+    first, second = (other.split.row_fold(study.store.n_rows) for other in studies.values())
+    if np.array_equal(first, second):
         return {}
     scores = [[held_out(other, arm).errors.r2 for arm in study.arms] for other in studies.values()]
     names = ["content", "id" if study.settings.folds in HELD_OUT else "given split"]
