@@ -6,6 +6,7 @@ from core.numerics.device import Array
 from core.protocol.fits import answer_components, fitted_components
 from core.protocol.steps import Task
 from core.protocol.study import Study
+from data import Refusal
 
 # Components are scored this many at a time, which bounds the (rows, components) arrays.
 RUN = 512
@@ -25,6 +26,8 @@ def n_components(study: Study) -> int:
 def component_runs(study: Study) -> list[Callable[[int], Array]]:
     """All the components in runs, each as a function from a fold to its (d, k) columns."""
     found, count = answer_components(study), n_components(study)
+    if not count:
+        raise Refusal("Some fold's training answers do not vary. Choose another target or filter.")
 
     def run(start: int) -> Callable[[int], Array]:
         return lambda fold: found[fold].vectors[:, start : min(start + RUN, count)]

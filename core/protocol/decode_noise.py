@@ -68,6 +68,13 @@ def noise_of(study: Study, draws: Draws, along: np.ndarray | None = None) -> Noi
     return Noise(draws.rows, between * varies, within * varies)
 
 
+def trait_ceilings(study: Study) -> tuple[np.ndarray, np.ndarray]:
+    """Each trait's ceiling (t,) over the fit rows, and its interval (t, 2); NaN without draws."""
+    draws, traits = fit_draws(study), study.traits[1]
+    noise = None if draws is None else noise_of(study, draws, draws.values @ traits)
+    return _ceilings(study, noise, traits)
+
+
 def scored_noise(study: Study, directions: Callable[[int], Array]) -> Noise | None:
     """Of the scored rows, each along its own fold's `directions` (d, k), within its basis."""
     draws = ambient_draws(study, study.split.scored)
@@ -80,6 +87,21 @@ def scored_noise(study: Study, directions: Callable[[int], Array]) -> Noise | No
         values = study.device.put(draws.values[fold_of == fold].reshape(-1, study.store.dim))
         parts.append(to_numpy(values @ columns).astype(np.float64))
     return noise_of(study, draws, np.concatenate(parts).reshape(*draws.values.shape[:2], -1))
+
+
+def scored_ceilings(
+    study: Study, directions: Callable[[int], Array]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ceilings (k,) of `scored_noise` and their intervals (k, 2); NaN without draws."""
+    return _ceilings(study, scored_noise(study, directions), directions(0))
+
+
+def _ceilings(
+    study: Study, noise: Noise | None, directions: Array
+) -> tuple[np.ndarray, np.ndarray]:
+    if noise is None:
+        return np.full(directions.shape[1], np.nan), np.full((directions.shape[1], 2), np.nan)
+    return noise.ceiling, noise.interval(study)
 
 
 def noise_gate(study: Study) -> Gate:

@@ -86,6 +86,13 @@ class HeldOut:
         parts = [(squared_norms(y - guess), squared_norms(y)) for _, _, y, guess in self.blocks()]
         return Errors(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def errors_among(self, rows: np.ndarray) -> Errors:
+        """Of the scored rows that are among `rows`, with SST about their own mean."""
+        truth = np.concatenate([to_numpy(y) for _, _, y, _ in self.blocks(only=rows)])
+        return Errors(
+            self.errors.sse[np.isin(self.rows, rows)], squared_norms(truth - truth.mean(axis=0))
+        )
+
     def projected(
         self, directions: np.ndarray | Callable[[int], Array]
     ) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,177 @@
+"""`audit`: what the rows are, before any fit: how many count, and what repeats or stands out."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from core.numerics.device import squared_norms, to_numpy
+from core.protocol import groups
+from core.protocol.arms import Inputs
+from core.protocol.crossing import complete_block
+from core.protocol.folds import PLURAL
+from core.protocol.gate import Gate
+from core.protocol.map_gates import distinct_inputs, grouped_folds, seen_inputs
+from core.protocol.near_duplicates import NEAR, Twins, twins_across_folds
+from core.protocol.settings import ArmSettings
+from core.protocol.states import batches
+from core.protocol.steps import Findings, read
+from core.protocol.study import Study
+
+OUTLIER_FACTOR = 5.0
+MEDIAN_SAMPLE = 512
+
+
+@read(
+    "audit",
+    question="foundation",
+    asks="What is in the store, and what could mislead a score?",
+    settings=ArmSettings,
+)
+def audit(study: Study) -> Findings:
+    """All but the funnel describes the fit rows. Nothing is fitted."""
+    fit = study.rows.fit
+    result = xr.Dataset(
+        {
+            "rows": _funnel(study),
+            "distinct": ("arm", [study.inputs(arm).n_distinct(fit) for arm in study.arms]),
+            "width": study.store.dim,
+            **_duplicates(study),
+            **_outliers(study),
+            **_balance(study),
+        },
+        {"arm": list(study.arms)},
+        {"thresholds": {"near_duplicate": NEAR, "outlier_factor": OUTLIER_FACTOR}},
+    )
+    gates = [norm_outliers(result)]
+    if not study.can_split:
+        sentence = (
+            "There are too few groups to hold any out, so no map can be scored. Lower n_folds."
+        )
+        return result, [Gate("Grouped folds", "caution", None, sentence), *gates]
+    twins = twins_across_folds(study)
+    gates = [grouped_folds(study), *(one.gate for one in twins), *gates]
+    gates += [gate(study, arm) for arm in study.arms for gate in (distinct_inputs, seen_inputs)]
+    return result.assign(_near_duplicates(twins)), gates
+
+
+def _counts(dim: str, counts: dict[str, int]) -> xr.DataArray:
+    return xr.DataArray(list(counts.values()), {dim: list(counts)}, dim)
+
+
+def _funnel(study: Study) -> xr.DataArray:
+    rows = study.rows
+    stages = {
+        "stored": study.store.n_rows,
+        "filtered": len(rows.fit) + len(rows.eval_only),
+        "fit": len(rows.fit),
+        "scored": len(study.split.scored) if study.can_split else 0,
+    }
+    return _counts("stage", stages)
+
+
+def _tables(study: Study) -> list[str]:
+    return [table for table in PLURAL if f"{table}_id" in study.store]
+
+
+def _duplicates(study: Study) -> dict[str, Any]:
+    """Of each kind, how many there are, and how many of those repeat an earlier one's content."""
+    fit, totals, distinct = study.rows.fit, {}, {}
+    content = [study.groups(table, "content")[fit] for table in _tables(study)]
+    for table, codes in zip(_tables(study), content, strict=True):
+        totals[f"{table} ids"] = len(np.unique(study.store.entries(table)[fit]))
+        distinct[f"{table} ids"] = len(np.unique(codes))
+    per_row = {"pairs": groups.pair_codes(*content)} if len(content) == 2 else {}
+    per_row["contexts"] = study.rows.context[fit]
+    per_row["answers"] = groups.equal_rows(to_numpy(y) for _, y in study.answers.blocks(fit))
+    for kind, codes in per_row.items():
+        totals[kind], distinct[kind] = len(fit), len(np.unique(codes))
+    total = _counts("kind", totals)
+    return {"total": total, "duplicates": total - _counts("kind", distinct)}
+
+
+def _outliers(study: Study) -> dict[str, Any]:
+    """An outlier lies over five times the median distance from the median state."""
+    everyone = np.arange(study.store.n_rows)
+    states = {arm: study.inputs(arm) for arm in study.arms}
+    states["answer"] = Inputs((study.answers,), (everyone,), everyone, everyone)
+    flagged, counts, farthest = np.zeros((len(states), len(everyone)), bool), [], []
+    for at, inputs in enumerate(study.each(states.values())):
+        ratio, of_row = _relative_distances(study, inputs)
+        flagged[at, study.rows.fit] = ratio[of_row] > OUTLIER_FACTOR
+        counts.append((ratio > OUTLIER_FACTOR).sum())
+        farthest.append(ratio.max())
+    return {
+        "outliers": xr.DataArray(counts, {"state": list(states)}, "state"),
+        "farthest": ("state", farthest),
+        "row_outlier": (("state", "row"), flagged),
+    }
+
+
+def _relative_distances(study: Study, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+    """Each distinct state's distance from the median state, over the median of those distances;
+    and which of them each fit row has. Unlike a norm, this ignores an offset that all share."""
+    fit = study.rows.fit
+    _, first, of_row = np.unique(inputs.content[fit], return_index=True, return_inverse=True)
+    sample = fit[np.sort(first)][:: 1 + len(first) // MEDIAN_SAMPLE]
+    median = study.device.put(np.median(to_numpy(inputs.take(sample)), axis=0))
+    squares = [
+        squared_norms(inputs.take(rows) - median) for rows in batches(fit[first], inputs.dim)
+    ]
+    distance = np.sqrt(np.concatenate(squares))
+    return distance / (np.median(distance) or np.nan), of_row
+
+
+def _balance(study: Study) -> dict[str, Any]:
+    if not (tables := _tables(study)):
+        return {}
+    codes = [study.rows.groups(table)[study.rows.fit] for table in tables]
+    sizes = [np.unique(code, return_counts=True)[1] for code in codes]
+    variables: dict[str, Any] = {
+        "n_groups": xr.DataArray([len(size) for size in sizes], {"table": tables}, "table"),
+        "group_rows": xr.DataArray(
+            [np.quantile(size, [0, 0.25, 0.5, 0.75, 1]) for size in sizes],
+            {"percentile": [0, 25, 50, 75, 100]},
+            ("table", "percentile"),
+        ),
+        # As many equal groups would make two rows as likely to share one.
+        "effective_groups": ("table", [size.sum() ** 2 / (size**2).sum() for size in sizes]),
+    }
+    if len(tables) == 2:
+        block = complete_block(study)
+        variables["block_groups"] = ("table", list(block.shape) if block else [0, 0])
+        variables["filled_share"] = (groups.pair_codes(*codes).max() + 1) / (
+            len(sizes[0]) * len(sizes[1])
+        )
+    return variables
+
+
+def _near_duplicates(twins: list[Twins]) -> dict[str, Any]:
+    if not twins:
+        return {}
+    tables = [one.table for one in twins]
+    return {
+        "near_duplicate_share": xr.DataArray([one.share for one in twins], {"texts": tables}),
+        "held_out_texts": ("texts", [one.held_out for one in twins]),
+        "text_table": ("text", np.repeat(tables, [len(one.ids) for one in twins])),
+        "text_id": ("text", np.concatenate([one.ids for one in twins])),
+        "nearest_text_id": ("text", np.concatenate([one.nearest for one in twins])),
+        "text_similarity": ("text", np.concatenate([one.similarity for one in twins])),
+    }
+
+
+def norm_outliers(result: xr.Dataset) -> Gate:
+    farthest = result["farthest"].fillna(0)
+    if not result["outliers"].any():
+        sentence = (
+            f"No state lies over {OUTLIER_FACTOR:.0f} times the usual distance from the rest."
+        )
+        return Gate("Norm outliers", "pass", float(farthest.max()), sentence)
+    worst = result.isel(state=int(np.argmax(farthest.values)))
+    sentence = (
+        f"One {str(worst['state'].item()).replace('_', ' ')} state lies "
+        f"{float(worst['farthest']):,.0f} times the usual distance from the rest, and "
+        f"{int(result['row_outlier'].any('state').sum()):,} rows have an outlying state. Such "
+        "states dominate the z-scoring. Filter those rows out to see what depends on them."
+    )
+    return Gate("Norm outliers", "caution", float(farthest.max()), sentence)

@@ -1,0 +1,186 @@
+"""`facts`: three things that the one-object view predicts of the prefix arms, measured."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from core.numerics.device import Array, add_by, to_numpy
+from core.numerics.effects import Crossing
+from core.numerics.moments import Moments, column_mean, spectrum_of
+from core.protocol import folds
+from core.protocol.agreement import (
+    central_range,
+    cosine,
+    cosine_of,
+    half_fits,
+    n_splits,
+    row_products,
+    shuffled_cosines,
+)
+from core.protocol.fits import answer_basis, fitted_ridge, ridge_fits, whole_fit
+from core.protocol.intervals import Bootstrap, with_bounds
+from core.protocol.map_gates import check_tasks, map_gates
+from core.protocol.predictions import held_out
+from core.protocol.settings import ArmDrawSettings
+from core.protocol.steps import Findings, Task, read
+from core.protocol.study import Study
+
+PREFIX_ARMS = ("prefix_end", "query_averaged")
+COMPARED_ARMS = ("context", "query_averaged")
+# Netting out the queries solves a prefixes x prefixes system.
+MOST_NETTED_PREFIXES = 5000
+MOST_PROBED_PREFIXES = 2000
+
+
+def _compares(study: Study) -> bool:
+    return set(COMPARED_ARMS) <= set(study.arms)
+
+
+def _tasks(study: Study) -> list[Task]:
+    whole = [fitted_ridge.task(study, arm, True) for arm in COMPARED_ARMS if _compares(study)]
+    return [*check_tasks(study), *whole]
+
+
+@read(
+    "facts",
+    question="foundation",
+    asks="Are the prefix arms a shrunken, noisier copy of the context map?",
+    settings=ArmDrawSettings,
+    builds_on=_tasks,
+)
+def facts(study: Study) -> Findings:
+    """Each of the three parts is left out where the arms that it compares are."""
+    per_arm = [_anisotropy(study, arm) for arm in study.each(study.arms)]
+    result = xr.concat(per_arm, "arm", data_vars="all").assign_coords(arm=list(study.arms))
+    shrunken = [arm for arm in PREFIX_ARMS if arm in study.arms and "context" in study.arms]
+    if shrunken:
+        slopes = xr.concat([_slopes(study, arm) for arm in shrunken], "arm", data_vars="all")
+        result = result.assign(slopes.assign_coords(arm=shrunken).reindex(arm=list(study.arms)))
+    if _compares(study):
+        result = result.assign(_averaged_against_context(study))
+    return result, map_gates(study)
+
+
+def _anisotropy(study: Study, arm: str) -> xr.Dataset:
+    """The held-out residuals' eigenvalues over their mean, beside Marchenko and Pastur's law for
+    as many independent isotropic rows."""
+    held, basis = held_out(study, arm), answer_basis(study, 0, whole=True)
+    residuals = (truth - predicted for _, _, truth, predicted in held.blocks())
+    scatter = Moments.merge(Moments.of(r if basis is None else r @ basis) for r in residuals).xx
+    values, dim = to_numpy(spectrum_of(scatter)[0]).astype(np.float64), len(scatter)
+    spectrum = np.pad(values, (0, dim - len(values))) * dim / (values.sum() or np.nan)
+    aspect = dim / (len(held.rows) - 1)
+    edge = (1 + np.sqrt(aspect)) ** 2
+    return xr.Dataset(
+        {
+            "residual_spectrum": ("component", spectrum),
+            "isotropic_edge": edge,
+            "anisotropy": spectrum[0] / edge,
+            "share_beyond_edge": (spectrum * (spectrum > edge)).sum() / dim,
+            "effective_dimension": dim**2 / (spectrum**2).sum(),
+            "isotropic_dimension": dim / (1 + aspect),
+        },
+        {"component": np.arange(1, dim + 1)},
+    )
+
+
+def _slopes(study: Study, arm: str) -> xr.Dataset:
+    """The one number s for which the arm's predictions are nearest to s times context's."""
+    dim, scored = study.store.dim, study.split.scored
+    grains = {}
+    for grain, means in _prefix_means(study, arm).items():
+        means, prefixes = means - means.mean(axis=0), np.arange(len(means))
+        bootstrap = Bootstrap.over(study, prefixes, {"prefix": prefixes})
+        grains[grain] = _slope(row_products(means[:, :dim], means[:, dim:]), bootstrap)
+    centre = sum(len(pair) * column_mean(pair) for _, pair in _paired(study, arm)) / len(scored)
+    centred = (pair - centre for _, pair in _paired(study, arm))
+    products = np.hstack([row_products(pair[:, :dim], pair[:, dim:]) for pair in centred])
+    grains["row"] = _slope(products, Bootstrap.over(study, scored))
+    return xr.concat(list(grains.values()), "grain").assign_coords(grain=list(grains))
+
+
+def _paired(study: Study, arm: str) -> Iterator[tuple[np.ndarray, Array]]:
+    """(rows, [the arm's prediction, context's]), less their fold's mean training answer. Both
+    hold that mean, which would make two maps that learnt nothing agree."""
+    own, context, fits = held_out(study, arm), held_out(study, "context"), ridge_fits(study, arm)
+    for (fold, rows, _, first), (*_, second) in zip(own.blocks(), context.blocks(), strict=True):
+        mean, basis = fits[fold].mean_y - own.centre, answer_basis(study, fold)
+        mean = mean if basis is None else basis @ (basis.T @ mean)
+        yield rows, study.device.xp.concat([first - mean, second - mean], axis=1)
+
+
+def _prefix_means(study: Study, arm: str) -> dict[str, np.ndarray]:
+    """By grain, `_paired` for each prefix: its plain mean and, first, that net of query effects."""
+    scored = study.split.scored
+    codings = [study.rows.prefix]
+    if study.rows.query is not None and len(np.unique(codings[0][scored])) <= MOST_NETTED_PREFIXES:
+        codings.append(study.rows.query)
+    codes = [np.searchsorted(np.unique(coding[scored]), coding) for coding in codings]
+    sums = [study.device.zeros(int(code[scored].max()) + 1, 2 * study.store.dim) for code in codes]
+    for rows, pair in _paired(study, arm):
+        for code, total in zip(codes, sums, strict=True):
+            add_by(total, pair, code[rows])
+    sums = [to_numpy(total).astype(np.float64) for total in sums]
+    plain = {"prefix mean": sums[0] / np.bincount(codes[0][scored])[:, None]}
+    if len(codes) == 1:
+        return plain
+    return {"prefix effect": Crossing(*(code[scored] for code in codes)).net_means(*sums), **plain}
+
+
+def _slope(products: np.ndarray, bootstrap: Bootstrap) -> xr.Dataset:
+    def slope(sums: np.ndarray) -> np.ndarray:
+        return sums[0] / np.where(sums[2] > 0, sums[2], np.nan)
+
+    return xr.Dataset(
+        {
+            "slope": slope(products.sum(axis=1)),
+            "slope_interval": with_bounds(
+                (), bootstrap.interval(slope(bootstrap.sums(products.T).T))
+            ),
+            "slope_r2": cosine_of(products.sum(axis=1)) ** 2,
+        }
+    )
+
+
+def _averaged_against_context(study: Study) -> dict[str, Any]:
+    """Cosines of the two operators, as matrices and as applied to prefixes' mean contexts.
+
+    Fits to the same rows share their noise, so it is the cosine across halves that the ceiling
+    bounds: the geometric mean of each arm's cosine with itself.
+    """
+    probes = _mean_contexts(study)
+
+    def views(weight: Array) -> tuple[Array, Array]:
+        return weight, probes @ weight.T
+
+    def cosines(first: tuple[Array, Array], second: tuple[Array, Array]) -> np.ndarray:
+        return np.array([cosine(*pair) for pair in zip(first, second, strict=True)])
+
+    across, ceiling = [], []
+    for split in study.each(range(n_splits(study))):
+        context, averaged = (
+            [views(fit.weight) for fit in half_fits(study, arm, split)] for arm in COMPARED_ARMS
+        )
+        across.append((cosines(context[0], averaged[1]) + cosines(context[1], averaged[0])) / 2)
+        ceiling.append(np.sqrt(cosines(*context).clip(0) * cosines(*averaged).clip(0)))
+    whole = [whole_fit(study, arm).weight for arm in COMPARED_ARMS]
+    null = shuffled_cosines(study, "query_averaged", whole[0])
+    metrics = {"metric": ["matrix", "prefix means"]}
+    return {
+        "operator_cosine": xr.DataArray(cosines(*map(views, whole)), metrics, "metric"),
+        "operator_cosine_across_halves": (("split", "metric"), across),
+        "operator_ceiling": (("split", "metric"), ceiling),
+        "operator_floor_interval": with_bounds((), central_range(null)),
+    }
+
+
+def _mean_contexts(study: Study) -> Array:
+    """(prefixes, d), centred, of a seeded sample of the prefixes that fit in a fold."""
+    fit = study.rows.fit
+    ordinary = fit[~folds.oversized(study.rows.prefix[fit], study.settings.n_folds)]
+    inputs = study.inputs("query_averaged")
+    rows = study.rng("probes").permutation(inputs.distinct(ordinary)[0])[:MOST_PROBED_PREFIXES]
+    means = inputs.take(rows)
+    return means - column_mean(means)
