@@ -32,7 +32,7 @@ def cards_page(store: data.Store, reads: list[str], settings: dict[str, str]) ->
         further["layers"] = {layer: one for layer, one in layers.items() if one is not None}
         if (content := card.of(result, further)).applies:
             print(f"{card.name}: {content.reading()}")
-            frames.append(card_frame(card, *card_parts(content, result)))
+            frames.append(card_frame(card, *card_parts(content)))
     return pn.Column(
         *frames, css_classes=["cards"], stylesheets=[stylesheet()], width=WIDTH - 80, margin=40
     )

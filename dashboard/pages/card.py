@@ -11,39 +11,33 @@ from dashboard.figures.kit.card import Content
 from dashboard.figures.kit.screen import for_screen
 from dashboard.pages import gates
 from dashboard.pages.legend import legend
-from dashboard.pages.markup import Markup, pane, stylesheet, table, tag
+from dashboard.pages.markup import Markup, box, pane, table, tag
 
 
 def card_frame(card: Card, *parts: Any) -> pn.Column:
-    return pn.Column(
-        *parts,
-        name=card.name,
-        css_classes=["card", f"card-{card.name}", *["wide"] * card.wide],
-        stylesheets=[stylesheet()],
-        sizing_mode="stretch_width",
-        margin=0,
-    )
+    return box(f"card card-{card.name}" + " wide" * card.wide, *parts)
 
 
-def card_title(card: Card, out_of_date: bool = False) -> Markup:
-    why = "Made by an older version of this read."
-    mark = tag("span.chip.caution", "Out of date", title=why) if out_of_date else None
+def card_title(card: Card, mark: Markup | None = None) -> Markup:
     return tag("header", tag("h3", card.asks), mark, tag("code", card.name))
 
 
-def card_parts(content: Content, result: xr.Dataset) -> list[Any]:
-    """The question and its reading, the figure, and the small print."""
-    card, figure, reading, rows = content.card, content.figure(), content.reading(), content.table()
+def out_of_date(content: Content) -> Markup | None:
+    if not content.whole.attrs["out_of_date"]:
+        return None
+    return tag("span.chip.caution", "Out of date", title="Made by an older version of this read.")
+
+
+def card_parts(content: Content) -> list[Any]:
+    """The question and its reading, the figure, the small print, and the gates."""
+    card, result = content.card, content.whole
+    figure, reading, rows = content.figure(), content.reading(), content.table()
     hidden = gates.withheld(content.withheld_by, everything=content.result is None)
-    title = card_title(card, result.attrs["out_of_date"])
+    title = card_title(card, out_of_date(content))
     key = None if figure is None else legend(figure)
     parts = [pane(title, tag("p.reading", reading) if reading else hidden, key)]
     if figure is not None:
-        parts.append(
-            pn.pane.HoloViews(
-                for_screen(figure), linked_axes=False, sizing_mode="stretch_width", margin=0
-            )
-        )
+        parts.append(pn.pane.Bokeh(for_screen(figure), sizing_mode="stretch_width", margin=0))
     small_print = pane(
         None if rows is None or rows.empty else table(rows),
         hidden if reading else None,

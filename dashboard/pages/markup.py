@@ -1,6 +1,7 @@
 """HTML in which all text is escaped, unless it was itself made here."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from html import escape
 from importlib.resources import files
 from typing import Any
@@ -47,6 +48,7 @@ def table(frame: pd.DataFrame) -> Markup:
     return tag("div.table", tag("table", row("th", frame.columns), *body))
 
 
+@cache
 def stylesheet() -> str:
     return files("dashboard.pages").joinpath("style.css").read_text()
 
@@ -55,3 +57,25 @@ def pane(*parts: Any, **options: Any) -> pn.pane.HTML:
     """The only way in which text reaches a page."""
     options = {"sizing_mode": "stretch_width", "margin": 0} | options
     return pn.pane.HTML(joined(parts), disable_math=True, stylesheets=[stylesheet()], **options)
+
+
+def box(classes: str, *parts: Any, across: bool = False) -> Any:
+    """A container that the style sheet lays out by its classes."""
+    return (pn.Row if across else pn.Column)(
+        *parts,
+        css_classes=classes.split(),
+        stylesheets=[stylesheet()],
+        sizing_mode="stretch_width",
+        margin=0,
+    )
+
+
+def button(label: str, action: Callable[[], Any], **options: Any) -> pn.widgets.Button:
+    return pn.widgets.Button(
+        label=label,
+        on_click=lambda _: action(),
+        css_classes=["action"],
+        stylesheets=[stylesheet()],
+        margin=0,
+        **options,
+    )

@@ -77,7 +77,7 @@ class Card:
             name: self.permitted(further.get(name)) for name in self.uses - {LAYERS}
         }
         given[LAYERS] = {layer: one for layer, one in permitted.items() if one is not None}
-        return Content(self, self.permitted(result), given, self.withholding(result))
+        return Content(self, result, self.permitted(result), given, self.withholding(result))
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,7 @@ class Content:
     """What a card may show of a result. Each part is None where it is absent or withheld."""
 
     card: Card
+    whole: xr.Dataset  # for its gates and provenance only
     result: xr.Dataset | None
     further: Mapping[str, Any]
     withheld_by: list[Gate]

@@ -53,13 +53,15 @@ def _style(element: Figure) -> dict[str, Any]:
     return element.opts.get("style", backend="bokeh", defaults=False).kwargs
 
 
-def for_screen(figure: Figure) -> Figure:
-    """The figure at the width of whatever holds it, with no legend of its own."""
+def for_screen(figure: Figure) -> Any:
+    """The Bokeh model of a figure, as wide as whatever holds it and with no legend of its own."""
     if isinstance(figure, hv.Layout):
         for panel in figure:
             _framed(panel, PANEL_HEIGHT)
-        return figure.opts(sizing_mode="stretch_width", toolbar=None, title="")
-    return _framed(hv.Overlay([figure]) if isinstance(figure, hv.Element) else figure, HEIGHT)
+        figure = figure.opts(sizing_mode="stretch_width", toolbar=None, title="")
+    else:
+        figure = _framed(hv.Overlay([figure]) if isinstance(figure, hv.Element) else figure, HEIGHT)
+    return hv.render(figure, backend="bokeh")
 
 
 def _framed(figure: Figure, height: int) -> Figure:
@@ -79,7 +81,9 @@ def _framed(figure: Figure, height: int) -> Figure:
 
 def _dress(plot: Any, _: Figure) -> None:
     frame = plot.state
-    frame.update(outline_line_color=None, min_border=6, min_border_right=14)
+    frame.update(
+        output_backend="canvas", outline_line_color=None, min_border=6, min_border_right=14
+    )
     frame.toolbar.update(active_drag=None, active_scroll=None)
     frame.title.update(text_font=FONT, text_font_size="12px", text_color=INK)
     frame.grid.grid_line_color = FAINT if plot.show_grid else None

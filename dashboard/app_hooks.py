@@ -1,0 +1,25 @@
+"""`panel serve dashboard --args [STORE...]` runs these as the server starts and stops."""
+
+import sys
+from typing import Any
+
+import panel as pn
+
+from dashboard import access, app
+from dashboard.service import Service
+from data import Refusal
+
+SOURCES = sys.argv[1:]  # Panel sets `sys.argv` to the `--args` only while it runs this file
+
+
+def on_server_loaded(_context: Any) -> None:
+    if access.has_login() and not pn.config.cookie_secret:
+        sys.exit('eps: a login needs a secret. Add --cookie-secret "$(panel secret)".')
+    try:
+        app.start(Service(SOURCES))
+    except Refusal as refusal:
+        sys.exit(f"eps: {refusal}")
+
+
+def on_server_unloaded(_context: Any) -> None:
+    app.stop()

@@ -1,0 +1,41 @@
+"""`eps serve`: the dashboard, in a browser."""
+
+import argparse
+from contextlib import closing
+
+from dashboard.cli.options import STORE_HELP, add_work_options
+
+
+def register(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser("serve", help="open the dashboard")
+    parser.add_argument(
+        "stores", metavar="STORE", nargs="*", help=f"{STORE_HELP} (default: both of those)"
+    )
+    parser.add_argument("--port", type=int, default=5006, metavar="N", help="0 takes a free one")
+    parser.add_argument(
+        "--address", default="127.0.0.1", metavar="A", help="any but loopback needs --users"
+    )
+    parser.add_argument(
+        "--users", metavar="FILE", help="JSON of names and passwords; everyone must then log in"
+    )
+    parser.add_argument(
+        "--origin",
+        metavar="HOST",
+        action="append",
+        default=[],
+        help="with --users, a further host name by which browsers reach the server",
+    )
+    add_work_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from core.numerics.device import Device
+    from dashboard.server import serve
+    from dashboard.service import Service
+
+    if arguments.scheduler is None and arguments.device != "auto":
+        Device.named(arguments.device)
+    service = Service(arguments.stores, arguments.device, arguments.results, arguments.scheduler)
+    with closing(service.queue):
+        serve(service, arguments.address, arguments.port, arguments.users, arguments.origin)

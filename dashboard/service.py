@@ -1,0 +1,133 @@
+"""What all visitors of one server share: its stores, its job queue, and results held in memory.
+
+Nothing here fits a map or hashes a store; that is the queue's work. `refresh`, `find` and
+`volunteer` read files, so pages call them in a thread.
+"""
+
+import itertools
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import xarray as xr
+
+from core.jobs.queue import Job, JobQueue
+from core.jobs.request import Request
+from core.protocol.study import Study
+from core.reads import read_named
+from data import Refusal, Store, open_store
+from data.bank import Bank
+from data.fingerprint import digest, file_states, remembered_hash
+
+BUILT_IN = ("demo", "planted")
+MOST_HELD_BYTES = 256 * 2**20
+
+# Priorities. Work that nobody asked for ranks below both, by how lately its tab was opened.
+ASKED = 10**12
+LOOK = ASKED + 1
+
+
+class Service:
+    def __init__(
+        self,
+        sources: Sequence[str],
+        device: str = "auto",
+        results: str | None = None,
+        scheduler: str | None = None,
+    ) -> None:
+        self.stores = _by_name(sources or BUILT_IN)
+        self.queue = JobQueue(scheduler)
+        self._device, self._bank = device, Bank.at(results)
+        self._stamps = {name: _stamp(store) for name, store in self.stores.items()}
+        self._held: OrderedDict[Request, xr.Dataset] = OrderedDict()
+        self._looks: dict[Request, Job] = {}
+        self._visits = itertools.count(1)
+        self._lock = threading.Lock()
+
+    def request(self, store: str, read: str, **settings: Any) -> Request:
+        """The request for a read, under those of the settings that it takes."""
+        taken = read_named(read).settings.model_fields
+        given = {name: value for name, value in settings.items() if name in taken}
+        opened = self.stores[store]
+        return Request.of(opened, read, device=self._device, results=self._bank, **given)
+
+    def refresh(self, store: str) -> None:
+        """If the store was edited, open it again and forget all that was known of it."""
+        if (stamp := _stamp(self.stores[store])) != self._stamps[store]:
+            reopened = self.stores[store].reopened()
+            with self._lock:
+                self._held.clear()
+                self._looks.clear()
+                self.stores[store], self._stamps[store] = reopened, stamp
+
+    def find(self, request: Request, look: bool = False) -> xr.Dataset | None:
+        """The banked result. With `look`, a store that was never hashed is hashed in a job."""
+        with self._lock:
+            if request in self._held:
+                self._held.move_to_end(request)
+                return self._held[request]
+        study = self._study(request)
+        if (result := request.read.find(study)) is None:
+            unhashed = None in request.task.inputs(study, remembered_hash).values()
+            if look and unhashed and self.look_for(request) is None and not self.busy_with(request):
+                self._looks[request] = self.queue.submit(request, LOOK, look_only=True)
+        elif not result.attrs["out_of_date"]:
+            self._hold(request, result)
+        return result
+
+    def look_for(self, request: Request) -> Job | None:
+        return self._looks.get(request)
+
+    def busy_with(self, request: Request) -> bool:
+        job = self.queue.job_for(request)
+        return job is not None and not job.ended.is_set()
+
+    def seconds(self, request: Request) -> float | None:
+        """Roughly how long the request would take; None if it is quick, or cannot be told."""
+        with suppress(Refusal):
+            return request.estimated_seconds()
+        return None
+
+    def compute(self, request: Request) -> None:
+        """A visitor asks for it, which outranks all that is volunteered."""
+        self.queue.submit(request, ASKED)
+
+    def volunteer(self, requests: Iterable[Request], urgent: bool) -> None:
+        """Queue, in order, whichever are not banked and have not been tried.
+
+        If `urgent`, they go ahead of all that was volunteered before.
+        """
+        top = 1000 * next(self._visits) if urgent else 0
+        for position, request in enumerate(requests):
+            untried = self.queue.job_for(request) is None
+            if self.busy_with(request) or (untried and self.find(request) is None):
+                self.queue.submit(request, top - position)
+
+    def _study(self, request: Request) -> Study:
+        return Study(self.stores[request.store_name], request.settings, self._bank)
+
+    def _hold(self, request: Request, result: xr.Dataset) -> None:
+        with self._lock:
+            self._held[request] = result
+            while sum(held.nbytes for held in self._held.values()) > MOST_HELD_BYTES:
+                self._held.popitem(last=False)
+
+
+def _stamp(store: Store) -> str:
+    return digest(file_states(store.path))
+
+
+def _by_name(sources: Sequence[str]) -> dict[str, Store]:
+    """Each store under a name of its own: its folder's, numbered where that is taken."""
+    stores: dict[str, Store] = {}
+    for source in dict.fromkeys(sources):
+        store = open_store(source)
+        taken = {*stores, *(name for name in BUILT_IN if name != source)}
+        numbered = (f"{store.name} ({number})" for number in itertools.count(2))
+        store.name = next(
+            name for name in itertools.chain([store.name], numbered) if name not in taken
+        )
+        stores[store.name] = store
+    return stores
