@@ -1,6 +1,6 @@
 """The `planted` store: a synthetic world in which every read has a known answer.
 
-In a random orthonormal frame of axes, answer = W context + a rank-2 prefix x query interaction
+In a random orthonormal frame of axes, answer = W context + b + a rank-2 prefix x query interaction
 + a square of one context axis + decode noise. W is normal, so that its eigenvalues are stable.
 """
 
@@ -25,7 +25,7 @@ N_DRAWS = 5
 
 # W on the axes. Axes 12 and up are ignored.
 BLOCKS = (
-    [[1.0]],
+    [[0.85]],  # short of 1, so that there is a fixed point
     [[0.5]],
     [[0.0, -0.7], [0.7, 0.0]],
     [[0.0, -0.6], [0.6, 0.0]],
@@ -50,6 +50,7 @@ TRAIT_AXES = {
 INTERACTIONS = ((6, 7, 13), (8, 9, 14))  # the prefix axis and query axis read; the axis written
 CURVED_INPUT = 10
 CYCLE_AXES = (2, 3)
+FIXED_POINT = 6.0 * np.eye(DIM)[1]  # on the axes
 
 
 def axes() -> np.ndarray:
@@ -106,7 +107,7 @@ def _layer(layer: int) -> xr.Dataset:
 
 def _expected_answers(world: worlds.World) -> np.ndarray:
     """Each row's mean answer over repeated draws, on the axes."""
-    expected = world.context @ (axes().T @ true_operator() @ axes()).T
+    expected = (world.context - FIXED_POINT) @ (axes().T @ true_operator() @ axes()).T + FIXED_POINT
     for prefix_axis, query_axis, written in INTERACTIONS:
         expected[:, written] += (
             world.prefix_end[world.prefix, prefix_axis] * world.bare_query[world.query, query_axis]
