@@ -30,3 +30,7 @@ class Crossing:
         normal = np.diag(sizes) - (self._shares @ self._counts.T).toarray() + levels * sizes
         totals = own_sums - self._shares @ other_sums + levels @ own_sums
         return scipy.linalg.solve(normal, totals, assume_a="pos", check_finite=False)
+
+    def other_effects(self, net_means: np.ndarray, other_sums: np.ndarray) -> np.ndarray:
+        """b (other groups, d) of the same fit, given its a."""
+        return (other_sums - self._counts.T @ net_means) / self._counts.sum(axis=0)[:, None]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from core.numerics.device import Array, like, namespace, squared_norms, to_numpy
+from core.numerics.device import Array, like, squared_norms, to_numpy
 
 BLOCK_DISTANCES = 2**23
 
@@ -21,7 +21,7 @@ def nearest(queries: Array, table: Array, count: int) -> np.ndarray:
 
 def neighbour_sum(values: Array, neighbours: np.ndarray) -> Array:
     """Σⱼ values[neighbours[:, j]], as (queries, m)."""
-    total = namespace(values).zeros_like(values[:1]) + values[like(neighbours[:, 0], values)]
+    total = values[like(neighbours[:, 0], values)]
     for column in neighbours.T[1:]:
         total += values[like(column, values)]
     return total

@@ -9,6 +9,7 @@ import numpy as np
 
 from core.numerics.descent import Adam, Descent, Gradient, descend, minibatches
 from core.numerics.device import Array, Device, namespace
+from core.numerics.moments import column_mean
 from core.numerics.sample import Sample, spans
 
 INPUT_RATE = 0.06
@@ -17,17 +18,18 @@ READOUT_RATE = 0.03
 LEAST_PROGRESS = 5e-4
 MOST_STEPS = 2000
 MOST_EPOCHS = 30
+PROBES = 2048
 
 
 @dataclass(frozen=True)
 class Network:
     """g(u) = φ(u weight + bias) readout + offset, for `weight` (k, h) and `readout` (h, m).
 
-    φ(a) is a (1 + tanh a) for `gate`, cos a for `cosine`, and exp(a - decay ‖u‖²) for `gaussian`.
-    Each is smooth, so g may be differentiated twice.
+    φ(a) is a (1 + tanh a) for `gate`, cos a for `cosine`, exp(a - decay ‖u‖²) for `gaussian`, and
+    a for `linear`. Each is smooth, so g may be differentiated twice.
     """
 
-    activation: Literal["gate", "cosine", "gaussian"]
+    activation: Literal["gate", "cosine", "gaussian", "linear"]
     weight: Array
     bias: Array
     readout: Array
@@ -36,6 +38,8 @@ class Network:
 
     def hidden(self, inputs: Array) -> Array:
         xp, before = namespace(inputs), inputs @ self.weight + self.bias
+        if self.activation == "linear":
+            return before
         if self.activation == "gate":
             return before * (1 + xp.tanh(before))
         if self.activation == "cosine":
@@ -48,6 +52,24 @@ class Network:
 
     def scaled(self, factor: float) -> "Network":
         return replace(self, readout=factor * self.readout, offset=factor * self.offset)
+
+    def straightened(self, inputs: Array, rng: np.random.Generator) -> "Network":
+        """The nearest affine function over the spread of `inputs`, and g itself if g is affine.
+
+        It is fitted at mirrored pairs of points whose coordinates have random signs. At the inputs
+        themselves, it would take in whatever g has memorised.
+        """
+        device, xp, centre = Device.of(inputs), namespace(inputs), column_mean(inputs)
+        offsets = inputs[device.put(rng.integers(len(inputs), size=PROBES))] - centre
+        offsets *= device.put(rng.choice([-1.0, 1.0], tuple(offsets.shape)))
+        ahead, behind = self(centre + offsets), self(centre - offsets)
+        # The coordinates are uncorrelated, so that they are well conditioned once scaled.
+        size = xp.sqrt(xp.sum(offsets * offsets, axis=0))
+        unit = offsets / xp.where(size > 0, size, 1.0)
+        normal = unit.T @ unit + device.eye(len(size)) * xp.finfo(inputs.dtype).eps
+        slopes = xp.linalg.solve(normal, unit.T @ (ahead - behind) / 2)
+        weight = device.eye(len(size)) / xp.where(size > 0, size, 1.0)
+        return Network("linear", weight, -centre @ weight, slopes, column_mean(ahead + behind) / 2)
 
     def on(self, device: Device) -> "Network":
         arrays = ("weight", "bias", "readout", "offset")

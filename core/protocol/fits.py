@@ -142,16 +142,22 @@ def coordinates(fit: Ridge, inputs: Inputs, rows: np.ndarray) -> Array:
 
 
 def best_penalty(
-    study: Study, fit: Ridge, inputs: Inputs, train: np.ndarray, basis: Array | None
+    study: Study,
+    fit: Ridge,
+    inputs: Inputs,
+    train: np.ndarray,
+    basis: Array | None,
+    targets: Inputs | None = None,
 ) -> Choice:
-    """Choose on training rows alone, holding out whole groups as the outer folds do."""
+    """Choose on training rows alone, holding out whole groups as the outer folds do. `targets`
+    are what the fit predicts, if not the answers."""
     most_rows = max(HOLDOUT_ROWS * len(study.units), HOLDOUT_VALUES // max(inputs.dim, 256))
     rows, held = holdouts(
         train, study.units, study.settings.n_folds, most_rows, study.rng("holdouts")
     )
     sketch = answer_sketch(study, basis, SKETCH_COLUMNS, "penalty")
-    z = coordinates(fit, inputs, rows)
-    return choose_penalty(HoldoutErrors(fit, z, study.answers.take(rows), sketch, held))
+    z, y = coordinates(fit, inputs, rows), (targets or study.answers).take(rows)
+    return choose_penalty(HoldoutErrors(fit, z, y, sketch, held))
 
 
 def _blocks_first(study: Study, arm: str, whole: bool) -> list[Task]:

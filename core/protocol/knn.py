@@ -8,8 +8,8 @@ import numpy as np
 from core.numerics.device import Array, squared_norms, sum_by
 from core.numerics.neighbours import nearest, neighbour_sum
 from core.protocol.fits import SKETCH_COLUMNS, answer_basis, answer_sketch
-from core.protocol.residuals import Encoder, inner_folds
-from core.protocol.rungs import along, encoder_of, ridge_tasks
+from core.protocol.residuals import Encoder, along, inner_folds
+from core.protocol.rungs import encoder_of, ridge_tasks
 from core.protocol.states import batches
 from core.protocol.steps import Pieces, shared_fit
 from core.protocol.study import Study
@@ -54,12 +54,19 @@ def _predict(study: Study, arm: str, fold: int, count: int, x: Array) -> Array:
     train, encoder = study.split.train[fold], encoder_of(study, arm, fold)
     distinct, entry = study.inputs(arm).distinct(train)
     near = nearest(encoder(x), _encoded(study, arm, encoder, distinct), count)
-    used, near = np.unique(near, return_inverse=True)
+    # Neighbours overlap, so that a run of queries meets far fewer than `count` answers each.
+    runs = batches(near, max(1, count // 8) * study.store.dim)
+    return study.device.xp.concat([_mean_answers(study, train, entry, run) for run in runs])
+
+
+def _mean_answers(study: Study, train: np.ndarray, entry: np.ndarray, near: np.ndarray) -> Array:
+    """Per row of `near`, the mean over those distinct inputs of their mean answers."""
+    used, compact = np.unique(near, return_inverse=True)
     codes = np.zeros(study.store.n_rows, int)
     codes[train] = np.searchsorted(used, entry)
     means = study.answers.sum_by(train[np.isin(entry, used)], codes, len(used))
     means /= study.device.put(np.bincount(entry)[used, None].astype(float))
-    return neighbour_sum(means, near.reshape(len(x), count)) / count
+    return neighbour_sum(means, compact.reshape(near.shape)) / near.shape[1]
 
 
 def neighbour_maps(study: Study, arm: str) -> list[Callable[[Array], Array]]:

@@ -10,11 +10,12 @@ from core.numerics.device import Array
 from core.protocol.arms import Inputs
 from core.protocol.fits import ridge_fits
 from core.protocol.knn import fitted_neighbours, neighbour_maps
-from core.protocol.rungs import CURVED_RUNGS, curved_maps, fitted_rungs, ridge_tasks
+from core.protocol.rungs import curved_maps, fitted_rungs, ridge_tasks
 from core.protocol.scores import Errors, HeldOut
 from core.protocol.states import batches
 from core.protocol.steps import Pieces, SharedFit, Task, shared_fit
 from core.protocol.study import Study
+from core.protocol.tuning import CURVED_RUNGS
 
 # From the centred coordinates of an arm's `Inputs` to those of `Study.answers`.
 FoldMap = Callable[[Array], Array]

@@ -84,20 +84,31 @@ def inner_folds(study: Study, train: np.ndarray) -> list[tuple[np.ndarray, np.nd
     return []
 
 
-def residual_directions(
-    study: Study,
-    inputs: Inputs,
-    targets: States,
-    fit: Ridge,
-    train: np.ndarray,
-    basis: Array | None,
-) -> Array:
-    """(m, d) orthonormal rows that hold most of the training residuals, within the `basis`."""
-    device, rng = study.device, study.rng("residual directions")
-    rows = rng.permutation(train)[:SAMPLED_INPUTS]
-    distinct, inverse = inputs.distinct(rows)
-    residuals = targets.take(rows) - fit(inputs.take(distinct))[device.put(inverse)]
-    span = device.eye(targets.dim) if basis is None else basis
+@dataclass(frozen=True)
+class Regression:
+    """A ridge `fit` from `inputs` to `targets` on the store rows `train`, within a `basis`."""
+
+    inputs: Inputs
+    targets: States | Inputs
+    train: np.ndarray
+    fit: Ridge
+    basis: Array | None = None
+
+
+def along(targets: States | Inputs, rows: np.ndarray, directions: Array) -> Array:
+    """These rows' targets (rows, m) along (m, d) directions."""
+    parts = [targets.take(batch) @ directions.T for batch in batches(rows, targets.dim)]
+    return namespace(directions).concat(parts)
+
+
+def residual_directions(study: Study, linear: Regression) -> Array:
+    """(m, d) orthonormal rows that hold most of the training residuals, within the basis."""
+    device, rng, basis = study.device, study.rng("residual directions"), linear.basis
+    rows = rng.permutation(linear.train)[:SAMPLED_INPUTS]
+    distinct, inverse = linear.inputs.distinct(rows)
+    fitted = linear.fit(linear.inputs.take(distinct))[device.put(inverse)]
+    residuals = linear.targets.take(rows) - fitted
+    span = device.eye(linear.targets.dim) if basis is None else basis
     if span.shape[1] > OUTPUT_COMPONENTS:
         residuals = residuals if basis is None else residuals @ basis @ basis.T
         scores = device.put(rng.standard_normal((len(rows), OUTPUT_COMPONENTS)))
@@ -110,28 +121,28 @@ def residual_directions(
 
 
 class Residuals:
-    """One fold's training rows, as `encoded` distinct inputs and answers along `outputs`.
+    """A regression's rows, as `encoded` distinct inputs and `answers` (rows, m) along `outputs`.
 
-    Its `parts` are the inner folds' training positions, and last all of them. Ridge is refitted
-    on each part, at the fold's own penalty and z-scoring, so that a validation row's residual is
-    truly held out. `learning[i]` and `validation[i]` are part i's residuals.
+    Its `parts` are the inner folds' training positions, and last all of them; `held` are their
+    validation positions. Ridge is refitted on each part, at the whole fit's penalty and z-scoring,
+    so that a validation row's residual is truly held out.
     """
 
-    def __init__(
-        self, study: Study, inputs: Inputs, fit: Ridge, encoder: Encoder, train: np.ndarray
-    ) -> None:
-        self.study, self.inputs, self.fit, self.train = study, inputs, fit, train
-        self.distinct, self.entry = inputs.distinct(train)
-        self.encoded = study.device.xp.concat([encoder(x + fit.mean_x) for _, x in self._blocks()])
+    def __init__(self, study: Study, linear: Regression, encoder: Encoder) -> None:
+        xp, fit, train = study.device.xp, linear.fit, linear.train
+        self.study, self.inputs, self.fit, self.train = study, linear.inputs, fit, train
+        self.encoder, self.outputs = encoder, residual_directions(study, linear)
+        self.answers = along(linear.targets, train, self.outputs)
+        self.answers -= fit.mean_y @ self.outputs.T
+        self.distinct, self.entry = self.inputs.distinct(train)
+        self.encoded = xp.concat([encoder(x + fit.mean_x) for _, x in self._blocks()])
         folds = inner_folds(study, train)
         self.held = [held for _, held in folds]
         self.parts = [*(part for part, _ in folds), np.arange(len(train))]
-        counts = [
-            np.bincount(self.entry[part], minlength=len(self.distinct)) for part in self.parts
-        ]
+        counts = [np.bincount(self.entry[at], minlength=len(self.distinct)) for at in self.parts]
         self.counts = study.device.put(np.stack(counts, axis=1).astype(float))
         # In these coordinates, with the intercept's, the normal matrix of all rows is I.
-        self._loadings = fit.loadings / study.device.xp.sqrt(fit.spectrum + fit.penalty)
+        self._loadings = fit.loadings / xp.sqrt(fit.spectrum + fit.penalty)
         self._inverses = self._inner_inverses()
 
     def left_over(self, answers: Array) -> list[Array]:

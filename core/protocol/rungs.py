@@ -10,16 +10,16 @@ from core.numerics.device import Array, Device
 from core.numerics.network import Network
 from core.numerics.ridge import Ridge
 from core.protocol.fits import PerFold, answer_basis, fitted_ridge, pieces_of, ridge_fits
-from core.protocol.residuals import Encoder, Residuals, residual_directions
+from core.protocol.residuals import Encoder, Regression, Residuals
 from core.protocol.settings import STITCH
-from core.protocol.states import States
 from core.protocol.steps import Pieces, Task, shared_fit
 from core.protocol.study import Study
-from core.protocol.tuning import SEEDS, Tuner
+from core.protocol.tuning import CURVED_RUNGS, SEEDS, Tuner
 from data.bank import Arrays
 
-CURVED_RUNGS = ("rff", "nystrom", "mlp")
 SEED_NAMES = tuple(f"seed{seed}" for seed in range(SEEDS))
+# The linear part of the rung that did best on the inner folds.
+STRAIGHTENED = "straightened"
 
 
 @dataclass(frozen=True)
@@ -49,21 +49,15 @@ class Bend:
         return (self.network(self.encoder(x)) - straight) @ self.refit.outputs
 
     @classmethod
-    def of(
-        cls, problem: Residuals, encoder: Encoder, networks: Sequence[Network], outputs: Array
-    ) -> "Bend":
+    def of(cls, problem: Residuals, networks: Sequence[Network]) -> "Bend":
         """The bend of the networks' mean."""
-        device, n_inputs = problem.study.device, problem.encoded.shape[1]
+        device, encoder = problem.study.device, problem.encoder
         if not networks:
-            refit = Refit(encoder.projection[:, :0], device.zeros(0), outputs[:0])
-            return cls(encoder, Network.zero(device, n_inputs, 0), refit)
+            refit = Refit(encoder.projection[:, :0], device.zeros(0), problem.outputs[:0])
+            return cls(encoder, Network.zero(device, problem.encoded.shape[1], 0), refit)
         network = Network.mean_of(networks).on(device)
         (fit,) = problem.ridge([network(problem.encoded)], [len(problem.held)])
-        return cls(encoder, network, Refit(*fit, outputs))
-
-
-def bent(ridge: Ridge, bend: Bend, x: Array) -> Array:
-    return ridge(x) + bend(x)
+        return cls(encoder, network, Refit(*fit, problem.outputs))
 
 
 def encoder_of(study: Study, arm: str, fold: int) -> Encoder:
@@ -72,31 +66,33 @@ def encoder_of(study: Study, arm: str, fold: int) -> Encoder:
     return Encoder.of(study, study.inputs(arm), fits, study.split.train[fold])
 
 
-def along(targets: States, rows: np.ndarray, outputs: Array) -> Array:
-    """These rows' targets (rows, m) along the `outputs`."""
-    return targets.device.xp.concat([y @ outputs.T for _, y in targets.blocks(rows)])
+def residuals_of(study: Study, arm: str, fold: int) -> Residuals:
+    fit, basis = ridge_fits(study, arm)[fold], answer_basis(study, fold)
+    linear = Regression(study.inputs(arm), study.answers, study.split.train[fold], fit, basis)
+    return Residuals(study, linear, encoder_of(study, arm, fold))
 
 
 def ridge_tasks(study: Study, arm: str) -> list[Task]:
     return [fitted_ridge.task(study, arm, False)]
 
 
-@shared_fit("rungs", builds_on=ridge_tasks)
+@shared_fit("rungs", builds_on=ridge_tasks, version=2)
 def fitted_rungs(study: Study, arm: str) -> Pieces:
-    """Each fold's bends; and per (fold, rung) the `inner_gain`, and whether it `converged`."""
-    inputs = study.inputs(arm)
+    """Each fold's bends; per (fold, rung) the `inner_gain` and whether it `converged`; and per
+    fold whether it had groups enough to be `tunable`."""
     for fold in study.each(range(len(study.split))):
-        fit, train = ridge_fits(study, arm)[fold], study.split.train[fold]
-        encoder, basis = encoder_of(study, arm, fold), answer_basis(study, fold)
-        outputs = residual_directions(study, inputs, study.answers, fit, train, basis)
-        problem = Residuals(study, inputs, fit, encoder, train)
-        tuner = Tuner(problem, along(study.answers, train, outputs))
+        problem = residuals_of(study, arm, fold)
+        tuner = Tuner(problem, problem.answers)
         tuned = {rung: tuner.tuned(rung) for rung in CURVED_RUNGS}
         networks = {rung: found.networks for rung, found in tuned.items()}
         networks |= {name: networks["mlp"][seed : seed + 1] for seed, name in enumerate(SEED_NAMES)}
-        yield from _named("encoder", pieces_of(fold, encoder))
+        networks[STRAIGHTENED] = [
+            g.on(study.device).straightened(problem.encoded, study.rng("probes"))
+            for g in max(tuned.values(), key=lambda found: found.inner_gain).networks
+        ]
+        yield from _named("encoder", pieces_of(fold, problem.encoder))
         for name, members in networks.items():
-            bend = Bend.of(problem, encoder, members, outputs)
+            bend = Bend.of(problem, members)
             yield from _named(f"{name}-network", pieces_of(fold, bend.network))
             yield from _named(f"{name}-refit", pieces_of(fold, bend.refit))
         yield "inner_gain", np.array([[found.inner_gain for found in tuned.values()]])
@@ -114,13 +110,17 @@ def _part(arrays: Arrays, name: str) -> Arrays:
 
 
 def bends(study: Study, arm: str, rung: str, device: Device | None = None) -> list[Bend]:
-    """A rung's bend in each fold, or that of one of `SEED_NAMES`. On a torch `device` it can be
-    differentiated."""
+    """A rung's bend in each fold, or that of `STRAIGHTENED` or one of `SEED_NAMES`. On a torch
+    `device` it can be differentiated."""
     arrays, device = fitted_rungs(study, arm), device or study.device
     parts = [(Encoder, "encoder"), (Network, f"{rung}-network"), (Refit, f"{rung}-refit")]
     return list(map(Bend, *(PerFold(kind, _part(arrays, name), device) for kind, name in parts)))
 
 
+def _bent(ridge: Ridge, bend: Bend, x: Array) -> Array:
+    return ridge(x) + bend(x)
+
+
 def curved_maps(rung: str, study: Study, arm: str) -> list[Callable[[Array], Array]]:
     pairs = zip(ridge_fits(study, arm), bends(study, arm, rung), strict=True)
-    return [partial(bent, ridge, bend) for ridge, bend in pairs]
+    return [partial(_bent, ridge, bend) for ridge, bend in pairs]

@@ -93,6 +93,12 @@ class HeldOut:
             self.errors.sse[np.isin(self.rows, rows)], squared_norms(truth - truth.mean(axis=0))
         )
 
+    def per_store_row(self, values: np.ndarray) -> np.ndarray:
+        """One value per scored row, spread over all of the store's rows. The others have NaN."""
+        spread = np.full(self.study.store.n_rows, np.nan)
+        spread[self.rows] = values
+        return spread
+
     def projected(
         self, directions: np.ndarray | Callable[[int], Array]
     ) -> tuple[np.ndarray, np.ndarray]:

@@ -13,11 +13,12 @@ import numpy as np
 
 from core.numerics.device import Array, like, namespace, squared_norms, to_numpy
 from core.numerics.kernel_ridge import Features
-from core.numerics.network import Network, continue_mlp, train_mlp
+from core.numerics.network import LEAST_PROGRESS, Network, continue_mlp, train_mlp
 from core.numerics.sample import LARGEST_SCALE, Sample
 from core.protocol.residuals import SAMPLED_INPUTS, Residuals
 from core.protocol.study import Study
 
+CURVED_RUNGS = ("rff", "nystrom", "mlp")
 SEEDS = 3
 # Kernel lengths ℓ, where inputs have norms near 1, and penalties per unit of weight.
 LENGTHS = (0.25, 0.5, 1.0, 2.0, 4.0)
@@ -69,6 +70,9 @@ class Tuner:
             for sample in map(problem.sample, self.residuals, problem.held)
         ]
 
+    def best(self) -> Tuned:
+        return max(map(self.tuned, CURVED_RUNGS), key=lambda found: found.inner_gain)
+
     def tuned(self, rung: str) -> Tuned:
         if not self.validation or 0 in (*self.problem.encoded.shape, *self.residuals[0].shape):
             return Tuned()
@@ -110,13 +114,15 @@ class Tuner:
 
         length = downhill(lambda index: tried(index, 0)[0].min(), len(LENGTHS), LENGTHS.index(1))
         errors, fits = zip(*map(partial(tried, length), range(len(self.validation))), strict=True)
-        penalty = int(np.argmin(np.sum(errors, axis=0)))
+        error = np.mean(errors, axis=0)
+        penalty = int(np.argmin(error))
+        falling = length == 0 or error[0] < error[1:].min() - LEAST_PROGRESS
 
         def refit() -> list[Network]:
             fit = features(length).path(everything).at(PENALTIES[penalty] * len(everything))
             return [features(length).network(fit)]
 
-        return Candidate([fit(penalty) for fit in fits], refit, length > 0 and penalty > 0)
+        return Candidate([fit(penalty) for fit in fits], refit, not falling)
 
     def _scale(self, inner: Sequence[Network]) -> tuple[float, float]:
         """The least-squares s on the validation rows, times 1 - (LEAST_EVIDENCE / t)² for its

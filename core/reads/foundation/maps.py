@@ -51,7 +51,7 @@ def maps(study: Study) -> Findings:
     result = result.assign(
         row_fold=("row", split.row_fold(n_rows)),
         row_trains=(("fold", "row"), trains),
-        row_variance=("row", _per_store_row(first, first.errors.sst)),
+        row_variance=("row", first.per_store_row(first.errors.sst)),
         retrieval_chance=("top", map_checks(study, study.arms[0])["chance"]),
         **_ceilings(study, first),
         **_disjoint_score(study),
@@ -85,7 +85,7 @@ def _of_arm(study: Study, arm: str) -> xr.Dataset:
             "penalty": ("fold", checks["penalty"]),
             "df": ("fold", checks["df"]),
             "retrieval": ("top", checks["retrieval"]),
-            "row_error": ("row", _per_store_row(held, errors.sse)),
+            "row_error": ("row", held.per_store_row(errors.sse)),
         }
     )
 
@@ -95,12 +95,6 @@ def _score(study: Study, arm: str) -> tuple[float, np.ndarray]:
         return np.nan, np.full(2, np.nan)
     held = held_out(study, arm)
     return float(held.errors.r2), held.errors.interval(Bootstrap.over(study, held.rows))
-
-
-def _per_store_row(held: HeldOut, values: np.ndarray) -> np.ndarray:
-    spread = np.full(held.study.store.n_rows, np.nan)
-    spread[held.rows] = values
-    return spread
 
 
 def _eval_only_score(study: Study, arm: str) -> float:

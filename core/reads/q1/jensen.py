@@ -1,0 +1,199 @@
+"""`jensen`: how far mapping a prefix's contexts and then averaging is from the reverse order."""
+
+from typing import Any
+
+import numpy as np
+import scipy.stats
+import xarray as xr
+from pydantic import Field
+
+from core.numerics.device import to_numpy
+from core.protocol import gains
+from core.protocol.fits import answer_components, fitted_components
+from core.protocol.gains import Gain
+from core.protocol.gaps import Clouds, fitted_floor
+from core.protocol.gate import Gate, certified
+from core.protocol.intervals import Bootstrap, with_bounds
+from core.protocol.map_gates import prediction_gates, prediction_tasks
+from core.protocol.predictions import MAP_KINDS, held_out, scored
+from core.protocol.settings import DrawSettings, Rung
+from core.protocol.steps import TRAITS, Findings, Task, read
+from core.protocol.study import Study
+from core.protocol.tuning import CURVED_RUNGS
+from data import Refusal
+
+ARM = "context"
+MOST_COMPONENTS = 32
+# The floor is one refit, and as uncertain as the gap, so the gap must pass this many floors.
+FLOOR_FACTOR = 2.0
+AFFINE = ("identity", "ridge")
+
+
+class JensenSettings(DrawSettings):
+    map: Rung = Field("mlp", title="Map", description="The context map whose gap is measured.")
+
+
+def _tasks(study: Study) -> list[Task]:
+    rung, unseen = study.settings.map, study.unseen(ARM)
+    return [
+        *prediction_tasks(study.having(arms=(ARM,))),
+        *(scored.task(unseen, ARM, kind) for kind in dict.fromkeys(["ridge", rung])),
+        *([fitted_floor.task(study, rung)] if rung in CURVED_RUNGS else []),
+        fitted_components.task(study.having(basis="ambient"), True),
+    ]
+
+
+def _seconds(study: Study) -> float:
+    fits = gains.both_fold_seconds(study, ARM) + 0.7 * gains.rung_seconds(study, ARM)
+    return fits if study.settings.map in CURVED_RUNGS else fits / 10
+
+
+@read(
+    "jensen",
+    question="q1",
+    asks="Does averaging over a prefix's queries commute with the map?",
+    settings=JensenSettings,
+    needs=("prefix_id",),
+    uses=(*TRAITS, "prefix_tokens"),
+    builds_on=_tasks,
+    seconds=_seconds,
+)
+def jensen(study: Study) -> Findings:
+    """gap = ‖mean f(c) - f(mean c)‖ over a prefix's held-out rows, which is 0 for any affine f."""
+    clouds, rung = Clouds.of(study), study.settings.map
+    if len(clouds.prefixes) < 2:
+        raise Refusal(
+            "A Jensen gap needs prefixes that have two contexts held out together, and these rows "
+            f"have {len(clouds.prefixes)}. Hold out prefixes, and give each several queries."
+        )
+    vectors = {
+        name: clouds.gaps(MAP_KINDS[kind].maps(study, ARM))
+        for name, kind in [("gap", rung), ("linear_gap", "ridge")]
+    }
+    vectors["floor"] = np.full_like(vectors["gap"], 0 if rung in AFFINE else np.nan)
+    if rung in CURVED_RUNGS:
+        vectors["floor"] = fitted_floor(study, rung)["gaps"]
+    norms = {name: np.linalg.norm(vector, axis=1) for name, vector in vectors.items()}
+    against = {"spread": clouds.spreads(), "length": _lengths(study, clouds)}
+    per_prefix = xr.Dataset(
+        {name: ("prefix", values) for name, values in (norms | against).items()}
+        | {"n_rows": ("prefix", clouds.counts)}
+        | _projections(study, vectors)
+    )
+    result = _by_label(study, clouds, per_prefix).assign(_summary(study, clouds, norms, against))
+    gates = _gates(study, result)
+    result["verdict"] = _verdict(result, rung) if certified(result, gates) else "withheld"
+    unit = "tokens" if "prefix_tokens" in study.store.row_variables else "characters"
+    return result.assign_attrs(
+        floor_factor=FLOOR_FACTOR, least_gain=gains.LEAST_GAIN, length_unit=unit
+    ), gates
+
+
+def _lengths(study: Study, clouds: Clouds) -> np.ndarray:
+    """Each prefix's length in tokens, else in characters, else NaN."""
+    store, rows = study.store, np.concatenate(clouds.rows)
+    first = rows[np.unique(clouds.at[rows], return_index=True)[1]]
+    if "prefix_tokens" in store.row_variables:
+        return store.row_values("prefix_tokens")[first].astype(float)
+    if "prefix_text" in store:
+        return np.array([len(text) for text in store.row_values("prefix_text")[first]], float)
+    return np.full(len(first), np.nan)
+
+
+def _projections(study: Study, vectors: dict[str, np.ndarray]) -> dict[str, Any]:
+    """The gap and floor vectors along the top answer components and along the traits, beside the
+    answers' own deviation along each. Components only describe the gap, so all fit rows give them.
+    """
+    held, names = held_out(study, ARM), study.traits[0]
+    most = MOST_COMPONENTS if study.settings.basis == "ambient" else study.settings.basis
+    components = to_numpy(answer_components(study, whole=True)[0].vectors)
+    components = components[:, : min(most, MOST_COMPONENTS)]
+    largest = components[np.abs(components).argmax(axis=0), np.arange(components.shape[1])]
+    frames = {"component": (np.arange(components.shape[1]), components * np.sign(largest))}
+    frames |= {"trait": (names, study.traits[1])} if len(names) else {}
+    found: dict[str, Any] = {}
+    for dim, (labels, directions) in frames.items():
+        deviation = np.sqrt(held.errors_along(directions).sst.mean(axis=0))
+        found[f"{dim}_deviation"] = xr.DataArray(deviation, {dim: labels})
+        for name in ("gap", "floor"):
+            found[f"{name}_{dim}"] = (("prefix", dim), vectors[name] @ directions)
+    return found
+
+
+def _by_label(study: Study, clouds: Clouds, per_group: xr.Dataset) -> xr.Dataset:
+    """One entry per prefix of the store: its group's, or NaN if none of its rows is scored."""
+    labels, rows = study.store.labels("prefix"), np.concatenate(clouds.rows)
+    position = np.full(len(labels), -1)
+    position[study.store.entries("prefix")[rows]] = clouds.at[rows]
+    numbered = per_group.assign_coords(prefix=np.arange(len(clouds.prefixes)))
+    return numbered.reindex(prefix=position).assign_coords(prefix=labels)
+
+
+def _summary(
+    study: Study, clouds: Clouds, norms: dict[str, np.ndarray], against: dict[str, np.ndarray]
+) -> dict[str, Any]:
+    """Means over prefixes and rank correlations, with intervals that resample the prefixes."""
+    bootstrap = Bootstrap.over(study, np.arange(len(clouds.prefixes)), {"prefix": clouds.prefixes})
+    means = {
+        "mean_gap": norms["gap"],
+        "mean_floor": norms["floor"],
+        "margin": norms["gap"] - FLOOR_FACTOR * norms["floor"],
+    }
+    found = {
+        name: (values.mean(), bootstrap.interval(bootstrap.sums(values) / len(values)))
+        for name, values in means.items()
+    }
+    bent = norms["gap"] * (study.settings.map not in AFFINE)  # rounding has no correlates
+    for name, values in against.items():
+        found[f"{name}_correlation"] = _rank_correlation(bent, values, bootstrap)
+    unseen = _unseen_gain(study)
+    found["gain_unseen"] = unseen.value, unseen.interval
+    return {
+        **{name: value for name, (value, _) in found.items()},
+        **{f"{name}_interval": with_bounds((), bounds) for name, (_, bounds) in found.items()},
+        "answer_deviation": np.sqrt(held_out(study, ARM).errors.sst.mean()),
+    }
+
+
+def _rank_correlation(
+    first: np.ndarray, second: np.ndarray, bootstrap: Bootstrap
+) -> tuple[float, np.ndarray]:
+    """Spearman's ρ and its interval; NaN where either side is constant or unknown."""
+    x, y = scipy.stats.rankdata([first, second], axis=1)
+    terms = np.stack([x, y, x * x, y * y, x * y], axis=1)
+    x, y, xx, yy, xy = np.vstack([terms.sum(axis=0), bootstrap.sums(terms)]).T
+    n = len(terms)
+    spread = (n * xx - x * x) * (n * yy - y * y)
+    rho = (n * xy - x * y) / np.sqrt(np.where(spread > 0, spread, np.nan))
+    return float(rho[0]), bootstrap.interval(rho[1:])
+
+
+def _unseen_gain(study: Study) -> Gain:
+    unseen = study.unseen(ARM)
+    if not unseen.can_split:
+        return Gain.unknown()
+    errors = (held_out(unseen, ARM, kind).errors for kind in (study.settings.map, "ridge"))
+    return Gain.of(unseen, *errors)
+
+
+def _verdict(result: xr.Dataset, rung: str) -> str:
+    low, high = result["margin_interval"].values
+    if rung in AFFINE or high <= 0:
+        return "none"
+    unseen = Gain(float(result["gain_unseen"]), result["gain_unseen_interval"].values)
+    return "curved" if low > 0 and unseen.shown else "inconclusive"
+
+
+def _gates(study: Study, result: xr.Dataset) -> list[Gate]:
+    rung = study.settings.map
+    gates = [*prediction_gates(study.having(arms=(ARM,))), floor_gate(result)]
+    return [*gates, gains.convergence([study], ARM, (rung,))] if rung in CURVED_RUNGS else gates
+
+
+def floor_gate(result: xr.Dataset) -> Gate:
+    gap, floor = float(result["mean_gap"]), float(result["mean_floor"])
+    if np.isnan(floor):
+        sentence = "This map has no floor, so its gap may be noise. Choose mlp, rff or nystrom."
+        return Gate("Floor", "caution", None, sentence)
+    sentence = f"The mean gap is {gap:.3g}, against {floor:.3g} after a refit to linear answers."
+    return Gate("Floor", "pass", floor, sentence)
