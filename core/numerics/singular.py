@@ -41,7 +41,7 @@ class Singular:
 
     @classmethod
     def of_product(cls, outer: Array, inner: Array) -> "Singular":
-        """Of W = outer innerᵀ, with factors (d_out, r) and (d_in, r). Forms W only if r is large."""
+        """Of W = outer innerᵀ, with factors (d_out, r) and (d_in, r). Forms W if r is large."""
         if outer.shape[1] > 0.6 * min(len(outer), len(inner)):
             return cls.of(outer @ inner.T)
         (outer_basis, outer_core), (inner_basis, inner_core) = qr(outer), qr(inner)
@@ -56,6 +56,11 @@ class Singular:
     @property
     def rank(self) -> int:
         return len(self.values)
+
+    @property
+    def cosines(self) -> Array:
+        """cos(Wv, v) of each read direction v."""
+        return namespace(self.values).sum(self.written * self.read, axis=0)
 
     def top(self, k: int) -> "Singular":
         return Singular(self.written[:, :k], self.values[:k], self.read[:, :k])

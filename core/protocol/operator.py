@@ -5,24 +5,32 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from pydantic import Field
 
 from core.numerics.device import Array, to_numpy
+from core.numerics.ridge import Ridge
 from core.numerics.singular import Singular
 from core.protocol.fits import PerFold, fitted_ridge, pieces_of, raw_bias, whole_fit
 from core.protocol.map_gates import check_tasks
+from core.protocol.settings import ArmSettings
 from core.protocol.steps import Pieces, Task, shared_fit
 from core.protocol.study import Study
 
 
+def decomposed(study: Study, fit: Ridge) -> Singular:
+    """A fit's singular directions, of which a `basis` of k components leaves at most k."""
+    singular, basis = Singular.of_fit(fit), study.settings.basis
+    return singular if basis == "ambient" else singular.top(basis)
+
+
 @shared_fit("operator SVD", builds_on=lambda study, arm: [fitted_ridge.task(study, arm, True)])
 def decomposed_operator(study: Study, arm: str) -> Pieces:
-    singular, basis = Singular.of_fit(whole_fit(study, arm)), study.settings.basis
-    yield from pieces_of(0, singular if basis == "ambient" else singular.top(basis))
+    yield from pieces_of(0, decomposed(study, whole_fit(study, arm)))
 
 
 @dataclass(frozen=True)
 class Operator:
-    """answer = weight @ x + bias, in the store's own coordinates. Each part is made on first use."""
+    """answer = weight @ x + bias, in the store's own coordinates. Parts are made on first use."""
 
     study: Study
     arm: str
@@ -48,6 +56,18 @@ class Operator:
         """‖W‖_F/√d: the root-mean-square gain of a random unit direction."""
         values = to_numpy(self.singular.values).astype(np.float64)
         return float(np.linalg.norm(values)) / math.sqrt(self.study.store.dim)
+
+
+class GainSettings(ArmSettings):
+    """For reads that tell what an operator ignores from what it passes on."""
+
+    least_gain: float = Field(
+        0.2,
+        gt=0,
+        le=1,
+        title="Least gain",
+        description="A direction is ignored below this share of a random direction's gain.",
+    )
 
 
 def operator_of(study: Study, arm: str) -> Operator:

@@ -1,0 +1,151 @@
+"""Each arm's channels: found on training rows, scored on held-out ones, beside shuffled refits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from core.numerics.channels import Channels, Whitening, falling_eigenpairs
+from core.numerics.device import Array, to_numpy
+from core.numerics.moments import Components
+from core.protocol.fits import (
+    PerFold,
+    answer_components,
+    fitted_components,
+    fitted_ridge,
+    pieces_of,
+    ridge_fits,
+    split_of,
+)
+from core.protocol.matched import Matched
+from core.protocol.nulls import shuffled_rows
+from core.protocol.predictions import applied, held_out, scored
+from core.protocol.scores import HeldOut, r_squared
+from core.protocol.states import batches
+from core.protocol.steps import Pieces, Task, shared_fit
+from core.protocol.study import Study
+
+NULL_COMPONENTS = 24
+
+
+def whitened(study: Study, answers: Components, n: int) -> Whitening:
+    """Of the components of n training answers, within the `basis` setting."""
+    whitening, basis = Whitening.of(answers, n), study.settings.basis
+    return whitening if basis == "ambient" else whitening.top(basis)
+
+
+def whitening_of(study: Study, fold: int, whole: bool = False) -> Whitening:
+    n = len(split_of(study, whole).train[fold])
+    return whitened(study, answer_components(study, whole)[fold], n)
+
+
+def whitened_fit_tasks(study: Study, arm: str, whole: bool) -> list[Task]:
+    """What an arm's `ridge_fits` and `whitening_of` build on."""
+    answers = fitted_components.task(study.having(basis="ambient"), whole)
+    return [fitted_ridge.task(study, arm, whole), answers]
+
+
+@shared_fit("channel directions", builds_on=whitened_fit_tasks)
+def fitted_channels(study: Study, arm: str, whole: bool) -> Pieces:
+    fits = ridge_fits(study, arm, whole)
+    for fold in study.each(range(len(fits))):
+        yield from pieces_of(fold, Channels.of(fits[fold], whitening_of(study, fold, whole)))
+
+
+def channels_of(study: Study, arm: str, whole: bool = False) -> Sequence[Channels]:
+    """The channels of each fold's training rows, or of all fit rows."""
+    return PerFold(Channels, fitted_channels(study, arm, whole), study.device)
+
+
+def common_count(channels: Sequence[Channels]) -> int:
+    """How many components every fold has."""
+    return min(len(found.strength) for found in channels)
+
+
+def component_r2(held: HeldOut, channels: Sequence[Channels]) -> np.ndarray:
+    """Held-out R² of each fold's j-th component, pooled over the folds, for each j."""
+    xp, count = held.study.device.xp, common_count(channels)
+    sums = np.zeros((2, count))
+    for fold, _, truth, predicted in held.blocks():
+        directions = channels[fold].directions[:, :count]
+        parts = ((truth - predicted) @ directions, truth @ directions)
+        sums += [to_numpy(xp.sum(part**2, axis=0, dtype=xp.float64)) for part in parts]
+    return r_squared(*sums)
+
+
+def _scoring_tasks(study: Study, arm: str, _: int) -> list[Task]:
+    return [fitted_channels.task(study, arm, False), scored.task(study, arm, "ridge")]
+
+
+@shared_fit("channel scores", builds_on=_scoring_tasks)
+def scored_channels(study: Study, arm: str, draws: int) -> Pieces:
+    """`r2` (components,), and `null` (draws, leading components)."""
+    yield "r2", component_r2(held_out(study, arm), channels_of(study, arm))
+    folds, sources = reduced_folds(study, arm), shuffled_rows(study, arm, draws)
+    width = study.store.n_rows * NULL_COMPONENTS
+    for run in study.each(list(batches(np.arange(draws), width))):
+        source = np.stack(list(islice(sources, len(run))))
+        yield "null", r_squared(*np.sum([fold.errors(source) for fold in folds], axis=0))
+
+
+@shared_fit(
+    "matched channels", builds_on=lambda study, arm, _: [fitted_ridge.task(study, arm, False)]
+)
+def matched_channels(study: Study, arm: str, size: int) -> Pieces:
+    """`r2` (components,) when each fold trains on only `size` distinct inputs."""
+    fits, channels = [], []
+    for fold in study.each(range(len(study.split))):
+        cut = Matched.of(study, arm, size, fold, whole=False)
+        fits.append(cut.fit)
+        channels.append(Channels.of(cut.fit, whitened(study, cut.answers, cut.fit.n)))
+    yield "r2", component_r2(applied(study, study.inputs(arm), fits.__getitem__), channels)
+
+
+@dataclass(frozen=True)
+class ReducedFold:
+    """One fold in the basis of its k leading channels, where a refit costs next to nothing.
+
+    A refit to the unshuffled answers gives back those very channels and their held-out R².
+    `inputs` and `answers` are (store rows, k).
+    """
+
+    study: Study
+    fold: int
+    inputs: Array
+    answers: Array
+
+    def errors(self, source: np.ndarray) -> np.ndarray:
+        """(SSE and SST, draws, k) when rows take the answers of `source` (draws, store rows)."""
+        device, xp, split = self.study.device, self.study.device.xp, self.study.split
+        train, test = (device.put(rows[self.fold]) for rows in (split.train, split.test))
+        moved = device.put(source)
+        trained, truth = self.answers[moved[:, train]], self.answers[moved[:, test]]
+        coupling = self.inputs[train].T @ trained
+        predicted = self.inputs[test] @ coupling + self._mean(source, split.train[self.fold])
+        _, directions = falling_eigenpairs(coupling)
+        parts = (truth - predicted, truth - self._mean(source, split.scored))
+        sums = [xp.sum(directions * (part.mT @ part @ directions), axis=1) for part in parts]
+        return np.array([to_numpy(part) for part in sums], np.float64)
+
+    def _mean(self, source: np.ndarray, rows: np.ndarray) -> Array:
+        """(draws, 1, k) means of the answers that `rows` are given."""
+        weights = np.zeros(source.shape)
+        np.put_along_axis(weights, source[:, rows], 1 / len(rows), axis=1)
+        return (self.study.device.put(weights) @ self.answers)[:, None]
+
+
+def reduced_folds(study: Study, arm: str) -> list[ReducedFold]:
+    xp, inputs, everything = study.device.xp, study.inputs(arm), np.arange(study.store.n_rows)
+    fits, channels = ridge_fits(study, arm), channels_of(study, arm)
+    count, folds = min(common_count(channels), NULL_COMPONENTS), []
+    distinct, inverse = inputs.distinct(everything)
+    for fold in study.each(range(len(fits))):
+        fit, leading = fits[fold], channels[fold].top(count)
+        filters = leading.filters(fit)
+        x = [(inputs.take(rows) - fit.mean_x) @ filters for rows in batches(distinct, inputs.dim)]
+        y = [block @ leading.directions for _, block in study.answers.blocks(everything)]
+        folds.append(
+            ReducedFold(study, fold, xp.concat(x)[study.device.put(inverse)], xp.concat(y))
+        )
+    return folds

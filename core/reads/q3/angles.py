@@ -1,0 +1,232 @@
+"""`angles`: whether two arms read, and write, the same directions."""
+
+from dataclasses import dataclass
+from itertools import combinations, product
+from typing import Annotated, Literal
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from core.numerics.device import to_numpy
+from core.numerics.subspaces import principal_angles
+from core.protocol.channel_fits import channels_of, fitted_channels, whitening_of
+from core.protocol.fits import whole_fit
+from core.protocol.gate import Gate, certified
+from core.protocol.intervals import with_bounds
+from core.protocol.map_gates import SIGNIFICANCE, map_gates
+from core.protocol.operator import operator_of, singular_tasks
+from core.protocol.operator_nulls import (
+    CUTS,
+    KEPT,
+    NULL_WIDTH,
+    Subspaces,
+    matched_operator_size,
+    matched_operators,
+    own_groups,
+    shuffle_task,
+    shuffled_operators,
+)
+from core.protocol.settings import ArmDrawSettings
+from core.protocol.spectrum_gates import joint_p_value, matched_size, null_band, shuffled_refits
+from core.protocol.states import batches
+from core.protocol.steps import Findings, Task, read
+from core.protocol.study import Study
+from core.reads.q3.channels import channel_seconds, channels
+
+SIDES = ("input", "output")
+PREFIXES = {"singular": "", "predictive": "predictive_"}  # of each kind's variables
+NULL_GATES = {"singular": "Overlap null", "predictive": "Predictive overlap null"}
+LEAST_ANGLE = 1e-3  # degrees: smaller angles are tied, as are those that a narrow space forces to 0
+
+
+class AngleSettings(ArmDrawSettings):
+    k: Literal["auto"] | Annotated[int, Field(ge=1, le=128)] = Field(
+        "auto",
+        title="Directions",
+        description="How many top directions to compare: by default 8, or a third of the width.",
+    )
+
+
+def _k(study: Study) -> int:
+    dim, k = study.store.dim, study.settings.k
+    return max(1, min(KEPT, dim // 3)) if k == "auto" else min(k, dim)
+
+
+def _groups(study: Study, arm: str, other: str) -> str:
+    """Context holds both inputs, so it is shuffled as its partner is."""
+    return own_groups(study, other if arm == "context" else arm)
+
+
+def _tasks(study: Study) -> list[Task]:
+    pairs = [pair for pair in product(study.arms, repeat=2) if pair[0] != pair[1]]
+    shuffles = dict.fromkeys((arm, _groups(study, arm, other)) for arm, other in pairs)
+    return [
+        channels.task(study),
+        *singular_tasks(study),
+        *(fitted_channels.task(study, arm, True) for arm in study.arms),
+        *(shuffle_task(study, arm, groups, _k(study)) for arm, groups in shuffles),
+    ]
+
+
+def _seconds(study: Study) -> float:
+    """Beyond `channels`: the context arm's two sets of shuffles, and the matched cuts."""
+    dim, width = study.store.dim, max(NULL_WIDTH, 2 * _k(study))
+    shuffles = 2e-11 * study.settings.draws * width * dim * (study.store.n_rows + 2 * dim)
+    return channel_seconds(study) + shuffles + 1e-9 * dim**3
+
+
+@dataclass(frozen=True)
+class Arm:
+    """An arm's subspaces on all rows and in each matched cut, and the size of each kind."""
+
+    name: str
+    full: Subspaces
+    cuts: list[Subspaces]
+    sizes: dict[str, int]
+
+    @classmethod
+    def of(cls, study: Study, arm: str, n_channels: int) -> "Arm":
+        k, singular = _k(study), operator_of(study, arm).singular
+        found, whitening = channels_of(study, arm, whole=True)[0], whitening_of(study, 0, True)
+        full = Subspaces.of(whole_fit(study, arm), singular, found, whitening, k)
+        sizes = {"singular": min(k, singular.rank), "predictive": min(k, n_channels)}
+        return cls(arm, full, list(matched_operators(study, arm, k)) or [full] * CUTS, sizes)
+
+    def basis(self, subspaces: Subspaces, kind: str, side: str) -> np.ndarray:
+        return to_numpy(getattr(subspaces, f"{kind}_{side}"))[..., : self.sizes[kind]]
+
+
+@read(
+    "angles",
+    question="q3",
+    asks="Do the arms read and write the same directions?",
+    settings=AngleSettings,
+    builds_on=_tasks,
+    seconds=_seconds,
+)
+def angles(study: Study) -> Findings:
+    counts = channels(study)["count"].fillna(0)
+    arms = [Arm.of(study, arm, int(counts.sel(arm=arm))) for arm in study.each(study.arms)]
+    of_maps = map_gates(study)
+    parts, gates = [], [*of_maps]
+    for kind, prefix in PREFIXES.items():
+        found = _of_kind(study, arms, kind)
+        own = [gate for arm in study.arms for gate in _gates(study, found, kind, arm)]
+        judged = _judged(found, [*of_maps, *own])
+        parts.append(judged.rename({name: f"{prefix}{name}" for name in judged.data_vars}))
+        gates += own
+    result = xr.merge(parts, join="exact")
+    size = matched_operator_size(study)
+    return result.assign_attrs(significance=SIGNIFICANCE, matched_size=size), gates
+
+
+def _of_kind(study: Study, arms: list[Arm], kind: str) -> xr.Dataset:
+    """Every variable for each (arm, other arm, side). An arm is at 0° to itself, with no null."""
+    k, draws, pairs = _k(study), study.settings.draws, (len(arms), len(arms), len(SIDES))
+    refits = {"angle": 1, "matched": CUTS, "random": draws, "reduced": 1, "shuffled": draws}
+    found = {name: np.full((n, *pairs, k), np.nan) for name, n in refits.items()}
+    for at, arm in enumerate(arms):
+        found["angle"][:, at, at, :, : arm.sizes[kind]] = 0
+    for (i, first), (j, second) in study.each(list(combinations(enumerate(arms), 2))):
+        if not min(first.sizes[kind], second.sizes[kind]):
+            continue
+        for at, side in enumerate(SIDES):
+            for name, values in _between(study, first, second, kind, side).items():
+                found[name][:, [i, j], [j, i], at, : values.shape[1]] = values[:, None]
+    dims = ("arm", "other_arm", "side", "component")
+    result = xr.Dataset(
+        {
+            "angle": (dims, found["angle"][0]),
+            "reduced_angle": (dims, found["reduced"][0]),
+            "matched_angle": (dims, np.median(found["matched"], axis=0)),
+            "shuffled": (("draw", *dims), found["shuffled"]),
+        },
+        dict(zip(dims, [list(study.arms)] * 2 + [list(SIDES), np.arange(k) + 1], strict=True)),
+    )
+    for null in ("random", "shuffled"):
+        result[f"{null}_angle"] = (dims, np.median(found[null], axis=0))
+        result[f"{null}_band"] = with_bounds(dims, null_band(found[null]))
+    return result
+
+
+def _between(study: Study, first: Arm, second: Arm, kind: str, side: str) -> dict[str, np.ndarray]:
+    """Angles (refits, components) in degrees."""
+
+    def degrees(one: Subspaces, other: Subspaces) -> np.ndarray:
+        return _degrees(first.basis(one, kind, side), second.basis(other, kind, side))
+
+    cuts = [degrees(*pair) for pair in zip(first.cuts, second.cuts, strict=True)]
+    shuffled = degrees(
+        *(
+            shuffled_operators(study, arm.name, _groups(study, arm.name, other.name), _k(study))
+            for arm, other in ((first, second), (second, first))
+        )
+    )
+    return {
+        "angle": degrees(first.full, second.full),
+        "matched": np.concatenate([cut[:, : min(one.size for one in cuts)] for cut in cuts]),
+        "random": _rotated(study, first.sizes[kind], second.sizes[kind]),
+        "reduced": shuffled[:1],
+        "shuffled": shuffled[1:],
+    }
+
+
+def _degrees(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(refits, components), of one pair of bases or of a stack of pairs."""
+    if first.ndim == 2:
+        first, second = first[None], second[None]
+    runs = batches(np.arange(len(first)), max(first[0].size, second[0].size))
+    return np.degrees(np.concatenate([principal_angles(first[run], second[run]) for run in runs]))
+
+
+def _rotated(study: Study, size: int, other_size: int) -> np.ndarray:
+    """A random rotation makes an operator's top subspace uniform, whatever its singular values."""
+    dim, draws = study.store.dim, study.settings.draws
+
+    def make() -> np.ndarray:
+        rng, fixed = study.rng("rotations"), np.eye(dim, size)
+        turned = (rng.standard_normal((dim, other_size)) for _ in range(draws))
+        return np.concatenate([_degrees(fixed, basis) for basis in turned])
+
+    return study.remember(("rotations", size, other_size, draws, study.settings.seed), make)
+
+
+def _closeness(found: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """-log of each angle as the null computes it, and of each shuffle's."""
+    observed, null = (
+        found[name].values.clip(LEAST_ANGLE) for name in ("reduced_angle", "shuffled")
+    )
+    return -np.log(observed), -np.log(null)
+
+
+def _judged(found: xr.Dataset, gates: list[Gate]) -> xr.Dataset:
+    observed, null = _closeness(found)
+    overlap = xr.apply_ufunc(lambda angle: np.cos(np.radians(angle)) ** 2, found["angle"])
+    overlap = overlap.mean("component")
+    p = overlap * np.nan
+    for pair in np.argwhere(np.isfinite(observed[..., 0])):
+        p[*pair] = joint_p_value(observed[*pair], null[:, *pair])
+    sound = certified(found, gates)
+    verdict = xr.where(p <= SIGNIFICANCE, "shared", "not shown")
+    verdict = verdict.where(sound & sound.rename(arm="other_arm"), "withheld")
+    return found.drop_vars("shuffled").assign(
+        overlap=overlap,
+        p_value=p,
+        verdict=verdict.where(found["arm"] != found["other_arm"], ""),
+        certified=sound,
+    )
+
+
+def _gates(study: Study, found: xr.Dataset, kind: str, arm: str) -> list[Gate]:
+    own, name = found.sel(arm=arm).drop_sel(other_arm=arm), NULL_GATES[kind]
+    if own["angle"].isnull().all():
+        sentence = f"Angles need two arms with a {kind} subspace. Add an arm, or use more rows."
+        return [Gate(name, "fail", None, sentence, arm)]
+    full, matched = (float(own[which].mean()) for which in ("angle", "matched_angle"))
+    overlap = f"The overlap with another arm's {kind} subspace"
+    angle = f"the mean angle in degrees to the other arms' {kind} subspaces"
+    return [
+        shuffled_refits(name, overlap, *_closeness(own), arm),
+        matched_size(angle, full, matched, matched_operator_size(study), arm),
+    ]

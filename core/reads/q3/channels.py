@@ -1,0 +1,121 @@
+"""`channels`: how many independent things about the answer each arm's input determines."""
+
+import numpy as np
+import xarray as xr
+
+from core.protocol.channel_fits import (
+    channels_of,
+    common_count,
+    fitted_channels,
+    matched_channels,
+    scored_channels,
+)
+from core.protocol.gate import Gate
+from core.protocol.intervals import Bootstrap, with_bounds
+from core.protocol.map_gates import check_tasks, directions_gate, map_gates
+from core.protocol.matched import common_size, n_inputs
+from core.protocol.predictions import held_out
+from core.protocol.scores import Errors
+from core.protocol.settings import ArmDrawSettings
+from core.protocol.spectrum_gates import leading_run, matched_size, null_band, shuffled_refits
+from core.protocol.steps import Findings, Task, read
+from core.protocol.study import Study
+
+LEAST_R2 = 0.01
+NULL_GATE = "Channel null"
+
+
+def _tasks(study: Study) -> list[Task]:
+    draws = study.settings.draws
+    return [
+        *check_tasks(study),
+        *(scored_channels.task(study.unseen(arm), arm, draws) for arm in study.arms),
+        *(fitted_channels.task(study, arm, False) for arm in study.arms),
+    ]
+
+
+def channel_seconds(study: Study) -> float:
+    """Some forty eigendecompositions and a hundred d x d products, and passes over the rows."""
+    dim, n_rows = study.store.dim, study.store.n_rows
+    return 2.6e-9 * dim**3 + 1e-10 * n_rows * dim**2 + 2e-6 * n_rows * study.settings.draws
+
+
+@read(
+    "channels",
+    question="q3",
+    asks="How many independent things about the answer does each input determine?",
+    settings=ArmDrawSettings,
+    builds_on=_tasks,
+    seconds=channel_seconds,
+)
+def channels(study: Study) -> Findings:
+    sizes = {
+        arm: n_inputs(study.unseen(arm), arm, whole=False)
+        for arm in study.arms
+        if study.unseen(arm).can_split
+    }
+    size, gates, per_arm = common_size(sizes.values()), map_gates(study), []
+    for arm in study.each(study.arms):
+        spectrum, own = _spectrum(study.unseen(arm), arm, size) if arm in sizes else _untested(arm)
+        per_arm.append(spectrum.assign(_first_component(study, arm)))
+        gates += own
+    result = xr.concat(per_arm, "arm", data_vars="all", join="outer")
+    result = result.assign_coords(arm=list(study.arms))
+    if study.can_split:
+        gates.append(directions_gate(study.split, "channels"))
+    return result.assign_attrs(least_r2=LEAST_R2, matched_size=size), gates
+
+
+def _spectrum(study: Study, arm: str, size: int) -> tuple[xr.Dataset, list[Gate]]:
+    """Under folds that hold out the arm's own input."""
+    scores = scored_channels(study, arm, study.settings.draws)
+    r2, null = scores["r2"], scores["null"]
+    if not len(r2):
+        sentence = "The inputs or the answers never vary, so there is no channel. Use more rows."
+        return _dataset(r2, r2, np.empty((0, 2)), 0, 0), [Gate(NULL_GATE, "fail", 0, sentence, arm)]
+    band = null_band(null)
+    # Components past those that the null refits are held to its widest band.
+    widest = [band[:, 0].min(), band[:, 1].max()]
+    band = np.concatenate([band, np.tile(widest, (len(r2) - len(band), 1))])
+    matched = r2
+    if n_inputs(study, arm, whole=False) > size:
+        matched = matched_channels(study, arm, size)["r2"][: len(r2)]
+    bar = np.maximum(band[:, 1], LEAST_R2)
+    count, matched_count = (leading_run(one > bar[: len(one)]) for one in (r2, matched))
+    return _dataset(r2, matched, band, count, matched_count), [
+        shuffled_refits(NULL_GATE, "The first channel's held-out R²", r2[:1], null[:, :1], arm),
+        matched_size("the channel count", count, matched_count, size, arm),
+    ]
+
+
+def _untested(arm: str) -> tuple[xr.Dataset, list[Gate]]:
+    sentence = "There are too few groups to hold out this arm's own input. Lower n_folds."
+    nothing = _dataset(np.empty(0), np.empty(0), np.empty((0, 2)), np.nan, np.nan)
+    return nothing, [Gate(NULL_GATE, "fail", None, sentence, arm)]
+
+
+def _dataset(
+    r2: np.ndarray, matched: np.ndarray, band: np.ndarray, count: float, matched_count: float
+) -> xr.Dataset:
+    matched = np.pad(matched, (0, len(r2) - len(matched)), constant_values=np.nan)
+    variables = {
+        "channel_r2": ("component", r2),
+        "null_band": with_bounds("component", band),
+        "count": count,
+        "matched_channel_r2": ("component", matched),
+        "matched_count": matched_count,
+    }
+    return xr.Dataset(variables, {"component": np.arange(1, len(r2) + 1)})
+
+
+def _first_component(study: Study, arm: str) -> dict[str, float | xr.DataArray]:
+    """ρ₁² under the read's own folds, beside the R² of the whole answer."""
+    rho, interval, r2 = np.nan, np.full(2, np.nan), np.nan
+    if study.can_split:
+        held, found = held_out(study, arm), channels_of(study, arm)
+        r2 = float(held.errors.r2)
+        if common_count(found):
+            truth, predicted = held.projected(lambda fold: found[fold].directions[:, :1])
+            errors = Errors((truth - predicted)[:, 0] ** 2, truth[:, 0] ** 2)
+            rho, interval = float(errors.r2), errors.interval(Bootstrap.over(study, held.rows))
+    return {"rho1_squared": rho, "rho1_squared_interval": with_bounds((), interval), "r2": r2}

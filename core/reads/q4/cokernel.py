@@ -1,0 +1,78 @@
+"""`cokernel`: how much of each trait lies outside the directions that an operator writes most."""
+
+import numpy as np
+import xarray as xr
+
+from core.numerics.device import to_numpy
+from core.numerics.subspaces import shares_outside
+from core.protocol.fits import answer_components, fitted_components
+from core.protocol.gate import effort, gates_of
+from core.protocol.intervals import with_bounds
+from core.protocol.operator import operator_of, singular_tasks
+from core.protocol.settings import ArmDrawSettings
+from core.protocol.spectrum_gates import null_band
+from core.protocol.steps import TRAITS, Findings, Task, read
+from core.protocol.study import Study
+from core.reads.q3.channels import channel_seconds, channels
+
+
+def _tasks(study: Study) -> list[Task]:
+    answers = fitted_components.task(study.having(basis="ambient"), True)
+    return [channels.task(study), *singular_tasks(study), answers]
+
+
+@read(
+    "cokernel",
+    question="q4",
+    asks="How much of each trait lies beyond what the map can write?",
+    settings=ArmDrawSettings,
+    needs=("traits",),
+    uses=TRAITS,
+    builds_on=_tasks,
+    seconds=channel_seconds,
+)
+def cokernel(study: Study) -> Findings:
+    """fraction = 1 - ‖Uₖᵀt‖², for the unit trait t and the top k written directions Uₖ."""
+    counted, references = channels(study), _random_directions(study)
+    per_arm = [
+        _of_arm(study, arm, float(counted["count"].sel(arm=arm)), references)
+        for arm in study.each(study.arms)
+    ]
+    result = xr.concat(per_arm, "arm", data_vars="all").assign_coords(
+        arm=list(study.arms), trait=study.traits[0], k=np.arange(1, study.store.dim + 1)
+    )
+    gates = [gate for gate in gates_of(counted) if gate not in effort(study.settings)]
+    return result.assign(count=counted["count"]), gates
+
+
+def _random_directions(study: Study) -> dict[str, np.ndarray]:
+    """(d, draws) directions: uniform on the sphere, and with the covariance of the answers."""
+    shape = (study.store.dim, study.settings.draws)
+    uniform = study.rng("random directions").standard_normal(shape)
+    answers = answer_components(study, whole=True)[0]
+    along = answers.vectors.T @ study.device.put(uniform)
+    answer_like = answers.vectors @ (answers.variance[:, None] ** 0.5 * along)
+    return {"random": uniform, "answer_like": to_numpy(answer_like).astype(np.float64)}
+
+
+def _of_arm(study: Study, arm: str, count: float, references: dict[str, np.ndarray]) -> xr.Dataset:
+    singular = operator_of(study, arm).singular
+    written = to_numpy(singular.written).astype(np.float64)
+
+    def at_count(curves: np.ndarray) -> np.ndarray:
+        return curves[..., int(count)] if np.isfinite(count) else curves[..., 0] * np.nan
+
+    curves = shares_outside(written, study.traits[1])
+    result = xr.Dataset(
+        {
+            "fraction": (("trait", "k"), curves[:, 1:]),
+            "fraction_at_count": ("trait", at_count(curves)),
+            "rank": singular.rank,
+        }
+    )
+    for name, directions in references.items():
+        curves = shares_outside(written, directions)
+        result[f"{name}_fraction"] = ("k", curves[:, 1:].mean(axis=0))
+        result[f"{name}_band"] = with_bounds("k", null_band(curves[:, 1:]))
+        result[f"{name}_at_count"] = at_count(curves).mean()
+    return result
