@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xxhash
 
 from data import chunks
@@ -38,7 +37,8 @@ def content_hash(store: Store, name: str, layer: int, bank: Bank) -> str:
     """The hash of a variable's values at a layer, whatever its chunks and order of dimensions."""
     if remembered := remembered_hash(store, name, layer, bank):
         return remembered
-    newest = max(changed for *_, changed in file_states(store.path / name)) / 1e9
+    _check_attachment(store, name, bank)
+    newest = max(changed for *_, changed in file_states(store.folder_of(name))) / 1e9
     if abs(time.time() - newest) < CLOCK_TICK_SECONDS:
         time.sleep(CLOCK_TICK_SECONDS)
     memo = _memo_path(store, name, layer, bank)
@@ -52,7 +52,20 @@ def content_hash(store: Store, name: str, layer: int, bank: Bank) -> str:
 
 def _memo_path(store: Store, name: str, layer: int, bank: Bank) -> Path:
     position = store.layer_index(layer) if store.is_state(name) else None
-    return bank.root / "hashes" / digest([file_states(store.path / name), position])
+    files = file_states(store.folder_of(name))
+    if name in store.attached:  # so that it is checked again whenever the rows may have changed
+        files += file_states(store.path / "context")
+    return bank.root / "hashes" / digest([files, position])
+
+
+def _check_attachment(store: Store, name: str, bank: Bank) -> None:
+    """An attachment names rows by position, so it holds only for the rows that it was made for."""
+    source = store.attached.get(name)
+    if source and source.context_hash != content_hash(store, "context", source.layer, bank):
+        raise StoreError(
+            f"The rows of {store.name} have changed since '{name}' was attached. Attach it again "
+            f"with --overwrite, or delete {source.path}."
+        )
 
 
 def _hash_values(store: Store, name: str, layer: int) -> str:
@@ -63,5 +76,5 @@ def _hash_values(store: Store, name: str, layer: int) -> str:
     for start, block in store.blocks(name, layer):
         if start == 0:
             hasher.update(f"{block.dtype}{block.shape[1:]}".encode())
-        hasher.update(block.view(np.uint8))
+        hasher.update(block.data)
     return hasher.hexdigest()

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,25 +11,34 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from data import chunks, schema
+from data import attachments, chunks, schema
 from data.errors import StoreError
 
 BLOCK_BYTES = 64 * 2**20
 DEMO_PATH = Path(__file__).parent / "demo" / "demo.zarr"
 
 
-def open_store(source: "str | os.PathLike[str] | Store") -> "Store":
-    """Open a zarr store, or the built-in `demo` or `planted`. Reads no activation."""
+def open_store(
+    source: "str | os.PathLike[str] | Store", results: str | os.PathLike[str] | None = None
+) -> "Store":
+    """Open a zarr store, or the built-in `demo` or `planted`. Reads no activation.
+
+    It comes with the attachments that lie beside it or in the `results` folder.
+    """
     if isinstance(source, Store):
-        return source
-    if source == "planted":
+        path, name = source.path, source.name
+    elif source == "planted":
         from data.demo.planted import planted_path
 
-        store = Store(planted_path(), "planted")
+        path, name = planted_path(), "planted"
     elif source == "demo":
-        store = Store(DEMO_PATH, "demo")
+        path, name = DEMO_PATH, "demo"
     else:
-        store = Store(Path(source).expanduser().resolve())
+        path, name = Path(source).expanduser().resolve(), ""
+    attached = attachments.paths_for(path, results)
+    if isinstance(source, Store) and not attached and not source.attached:
+        return source
+    store = Store(path, name, attached)
     store.check_tables()
     return store
 
@@ -37,16 +46,21 @@ def open_store(source: "str | os.PathLike[str] | Store") -> "Store":
 class Store:
     """The variables of one zarr store. `dataset` is all of it, as dask-backed xarray."""
 
-    def __init__(self, path: Path, name: str | None = None) -> None:
+    def __init__(self, path: Path, name: str | None = None, attached: Sequence[Path] = ()) -> None:
         if not chunks.is_zarr(path):
             cause = "is not a zarr store" if path.exists() else "does not exist"
             raise StoreError(f"{path} {cause}. Give a store's folder, or 'demo' or 'planted'.")
         self.path = path
         self.name = name or path.name
+        self._attachment_paths = attached
+        self.attached: dict[str, attachments.Attachment] = {}  # by the name of the variable
         with chunks.decoding(self.name):
             self._lazy = chunks.open_zarr(path)
             if "layer" in self:
                 self._check_chunks("layer")
+            schema.check_layout(self._lazy, self.name)
+        if attached:
+            self._lazy, self.attached = attachments.with_attachments(self._lazy, attached)
             schema.check_layout(self._lazy, self.name)
         self._columns: dict[str, np.ndarray] = {}
         self.layers = [int(layer) for layer in self.column("layer")]
@@ -59,7 +73,11 @@ class Store:
 
     def reopened(self) -> "Store":
         """The store as it is on disk now."""
-        return Store(self.path, self.name)
+        return Store(self.path, self.name, self._attachment_paths)
+
+    def folder_of(self, name: str) -> Path:
+        """Where a variable's files are: in the store, or in an attachment."""
+        return (self.attached[name].path if name in self.attached else self.path) / name
 
     def describe(self) -> str:
         layers = ", ".join(map(str, self.layers))
@@ -67,7 +85,9 @@ class Store:
 
     @cached_property
     def dataset(self) -> xr.Dataset:
-        return chunks.open_zarr(self.path, chunks={}, create_default_indexes=True)
+        options: dict[str, Any] = {"chunks": {}, "create_default_indexes": True}
+        stored = chunks.open_zarr(self.path, **options)
+        return attachments.with_attachments(stored, self._attachment_paths, **options)[0]
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -201,10 +221,10 @@ class Store:
                 outside = ~np.isin(self.column(name), np.arange(self.n_rows))
                 self._refuse_where(outside, name, f"is no row position (0 to {self.n_rows - 1})")
 
-    def verify(self) -> None:
+    def verify(self, names: Iterable[str] | None = None) -> None:
         """Read everything, and raise one error that lists the first fault of each variable."""
         faults = []
-        for name in self.variables:
+        for name in self.variables if names is None else names:
             try:
                 if not self.is_state(name):
                     self.column(name)
@@ -231,7 +251,7 @@ class Store:
 
     def _check_chunks(self, name: str) -> None:
         with chunks.decoding(f"{self.name}: '{name}'"):
-            region = chunks.first_missing_chunk(self.path / name, self.is_state(name))
+            region = chunks.first_missing_chunk(self.folder_of(name), self.is_state(name))
         if region is None:
             return
         spans = ", ".join(

@@ -11,7 +11,7 @@ from core.protocol.settings import Settings
 from core.protocol.steps import Read, Task
 from core.protocol.study import Progress, Study, no_progress
 from core.reads import read_named
-from data import Store, StoreError, open_store
+from data import Store, StoreError, attachments, open_store
 from data.bank import Bank
 
 StoreLike = Store | str | os.PathLike[str]
@@ -40,7 +40,7 @@ class Request:
         **settings: Any,
     ) -> "Request":
         """Refuses an unknown read, a bad setting, or a store that lacks what the read needs."""
-        opened, declared = open_store(store), read_named(read)
+        opened, declared = open_store(store, Bank.at(results).root), read_named(read)
         if lack := declared.lacks(opened):
             raise StoreError(lack)
         resolved = declared.resolved(opened, settings)
@@ -56,7 +56,8 @@ class Request:
 
     def study(self, progress: Progress = no_progress) -> Study:
         """Opens the store afresh, since it may have been edited."""
-        store = Store(self.store_path, self.store_name)
+        attached = attachments.paths_for(self.store_path, self.bank.root)
+        store = Store(self.store_path, self.store_name, attached)
         return Study(store, self.settings, self.bank, self.device, progress)
 
     def estimated_seconds(self) -> float | None:

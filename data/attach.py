@@ -1,0 +1,123 @@
+"""Attaching to a store: any variables from Python, and preference pairs from a table."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from data import attachments, chunks, schema
+from data.bank import Bank
+from data.errors import StoreError
+from data.fingerprint import content_hash
+from data.records import Record, read_records
+from data.store import Store, open_store
+
+PathLike = str | os.PathLike[str]
+
+
+def attach(
+    store: Store | PathLike,
+    name: str,
+    added: xr.Dataset,
+    *,
+    results: PathLike | None = None,
+    beside: bool = False,
+    overwrite: bool = False,
+) -> Store:
+    """Keep `added` as the attachment `name`, and return the store as it then opens.
+
+    Its variables are laid out as a store's, and hide stored ones of the same name. Along `layer`,
+    `row`, `prefix` and `query` they follow the store's order, with no coordinate of their own.
+    It goes in the results folder or, with `beside`, next to the store, to be copied with it.
+    """
+    bank = Bank.at(results)
+    opened = open_store(store, bank.root)
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
+        raise StoreError(f"An attachment cannot be named {name!r}. Use a-z, 0-9, '-' and '_'.")
+    stored = chunks.open_zarr(opened.path)
+    _check_fit(added, stored, name)
+    own = attachments.folder_in(bank.root, opened.path) / f"{name}.zarr"
+    path = attachments.folder_beside(opened.path) / own.name if beside else own
+    if beside and own.exists():
+        raise StoreError(f"{own} would hide an attachment beside the store. Delete it first.")
+    if path.exists() and not overwrite:
+        raise StoreError(f"{opened.name} already has '{name}' at {path}. Ask to overwrite it.")
+    layer = opened.headline_layer
+    made_for = {
+        "outline": attachments.outline(stored),
+        "layer": layer,
+        "context_hash": content_hash(opened, "context", layer, bank),
+    }
+    with chunks.staged(path) as stage:
+        chunks.write_zarr(added.assign_attrs({attachments.MADE_FOR: made_for}), stage)
+        written = Store(opened.path, name, attached=[stage])
+        written.check_tables()
+        written.verify(map(str, added.variables))
+    return open_store(opened, bank.root)
+
+
+def attach_preferences(
+    store: Store | PathLike,
+    pairs: np.ndarray | PathLike,
+    *,
+    rule: str = "",
+    results: PathLike | None = None,
+    beside: bool = False,
+    overwrite: bool = False,
+) -> Store:
+    """Attach (winner, loser) row positions, which take the place of any stored pairs.
+
+    `pairs` is a (P, 2) array, or a JSONL or CSV file with the fields `winner` and `loser`.
+    `rule` says how the winners were decided.
+    """
+    opened = open_store(store, results)
+    if isinstance(pairs, str | os.PathLike):
+        pairs = read_pairs(Path(pairs), opened.n_rows)
+    pairs = np.asarray(pairs)
+    if pairs.ndim != 2 or pairs.shape[1] != 2 or not len(pairs) or pairs.dtype.kind not in "iu":
+        raise StoreError(
+            f"pairs must be whole numbers of shape (P, 2), not {pairs.dtype} of {pairs.shape}."
+        )
+    added = xr.Dataset(
+        {"preference": (schema.COLUMNS["preference"], pairs.astype(np.int64))},
+        attrs={"preference_rule": rule},
+    )
+    return attach(opened, "preferences", added, results=results, beside=beside, overwrite=overwrite)
+
+
+def read_pairs(path: Path, n_rows: int) -> np.ndarray:
+    """(P, 2) row positions, from the fields `winner` and `loser`."""
+    pairs = []
+    for record in read_records(path, "winner"):
+        winner, loser = (_position(record, side, n_rows) for side in ("winner", "loser"))
+        if winner == loser:
+            raise record.error(f"row {winner} is both winner and loser. Remove this line.")
+        pairs.append((winner, loser))
+    return np.array(pairs)
+
+
+def _position(record: Record, side: str, n_rows: int) -> int:
+    value = record.fields.get(side)
+    text = str(value) if isinstance(value, float) else record.label(side)
+    # A data frame may write 12 as 12.0, but 1.000 could be a thousand.
+    found = re.fullmatch(r"([0-9]{1,18})(\.00?)?", text)
+    if not found or int(found[1]) >= n_rows:
+        raise record.error(
+            f"'{side}' is {text!r:.40}. Give a row's position in plain digits, from 0 to "
+            f"{n_rows - 1}."
+        )
+    return int(found[1])
+
+
+def _check_fit(added: xr.Dataset, stored: xr.Dataset, name: str) -> None:
+    fixed = {*schema.REQUIRED, *attachments.SHARED_DIMS}
+    if clash := sorted(fixed.intersection(added.variables)):
+        raise StoreError(f"'{clash[0]}' is the store's own, and cannot be attached. Drop it.")
+    for dim in sorted(attachments.SHARED_DIMS.intersection(added.sizes)):
+        if added.sizes[dim] != stored.sizes.get(dim):
+            raise StoreError(
+                f"'{name}' has {added.sizes[dim]:,} entries along '{dim}', and the store has "
+                f"{stored.sizes.get(dim, 0):,}. Give one for each, in the store's order."
+            )
