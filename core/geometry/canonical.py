@@ -11,7 +11,7 @@ from core.geometry.frame import Frame
 from core.geometry.inputs import NumericsError, host_array, real_array, whole_number
 from core.geometry.regret import Regrets
 from core.geometry.shrinkage import resampled_shrinkage
-from core.numerics.device import Array, Device, namespace, to_numpy
+from core.numerics.device import Array, Device, to_numpy
 from core.numerics.moments import column_mean
 from core.numerics.resampling import group_weights, percentile_interval
 
@@ -74,7 +74,7 @@ def canonical_angle(
     codes = _group_codes(groups, len(rows))
     weights = group_weights(codes, whole_number(draws, "draws", 19), np.random.default_rng(seed))
     blocks = (rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS))
-    scores, resampled = resampled_cosines(raw, frame, blocks, weights)
+    scores, resampled = resampled_cosines(raw, frame, blocks, weights, Device.of(rows))
     low, high = percentile_interval(resampled[:, 0, 1], codes.max() + 1)
     regrets = Regrets.of(scores)
     if np.isnan(regrets.mean[0, 1]):
@@ -117,7 +117,11 @@ def canonical_forms(directions: np.ndarray, frame: Frame) -> np.ndarray:
 
 
 def resampled_cosines(
-    directions: np.ndarray, frame: Frame, blocks: Iterable[Array], weights: Iterable[np.ndarray]
+    directions: np.ndarray,
+    frame: Frame,
+    blocks: Iterable[Array],
+    weights: Iterable[np.ndarray],
+    device: Device,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows' scores (n, t) along `directions` (d, t), and the canonical cosines (draws, t, t)
     in frames refitted with each of `weights` (n,) as the rows' counts. The null basis is kept.
@@ -129,11 +133,11 @@ def resampled_cosines(
     for block in blocks:
         parts.append(to_numpy(block).astype(np.float64, copy=False) @ fixed)
         refits = refits and sum(map(len, parts)) <= MOST_GRAM_ROWS
-        kept = [*kept, block] if refits else []
+        kept = [*kept, device.put(block)] if refits else []
     scores = np.concatenate(parts)
     intensity, floor = np.array([meta["shrinkage_intensity"]]), np.array([meta["shrinkage_floor"]])
     if refits:
-        rows, weights = namespace(*kept).concat(kept), np.stack(list(weights))
+        rows, weights = device.xp.concat(kept), np.stack(list(weights))
         kept.clear()
         rows -= column_mean(rows)
         intensity, trace = resampled_shrinkage(rows, weights)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from core.geometry.inputs import NumericsError
 from core.geometry.preference_model import Likelihood, logits, losses
@@ -25,15 +26,11 @@ START_DEVIATION = 0.5
 
 @dataclass(frozen=True)
 class Preferences:
-    """Both fitted models, as directions in the activations' own coordinates about `mean`.
-
-    `validation_loss` has an entry for each number of planes that was tried, from 0.
-    """
+    """Both fitted models, as directions in the activations' own coordinates about `mean`."""
 
     mean: Array
     scalar: Array
     skew: Array
-    validation_loss: tuple[float, ...]
 
     @property
     def rank(self) -> int:
@@ -41,7 +38,7 @@ class Preferences:
 
     def margins(self, take: Take, pairs: np.ndarray) -> np.ndarray:
         """(pairs, 2): the scalar and the skew model's logit that each pair's first row wins."""
-        rows, local = np.unique(pairs, return_inverse=True)
+        rows, local = _items(pairs)
         scores = [
             [to_numpy(block @ directions) for directions in (self.scalar, self.skew)]
             for block in (take(run) - self.mean for run in _runs(rows))
@@ -121,7 +118,7 @@ def fit_preferences(
     part's penalty is on whitened or on z-scored coordinates, whichever validates better: the
     first is free of the basis, and the second finds what lies in the leading components.
     """
-    rows, local = np.unique(pairs, return_inverse=True)
+    rows, local = _items(pairs)
     mean, whitening, variance = _whitening(take, rows, proj_dim)
     items = Device.of(whitening).zeros(len(rows), len(variance))
     for run in _runs(np.arange(len(rows))):
@@ -129,12 +126,10 @@ def fit_preferences(
     search = _Search(Likelihood(items, local[inner[0]]), local[inner[1]])
     shapes = [np.ones(len(variance)), variance.mean() / variance]
     best = scalar = min((search.scalar(shape) for shape in shapes), key=_loss)
-    tried = [scalar.loss]
     for _ in range(min(most_rank, len(variance) // 2)):
         wider = [search.with_plane(best, shape, rng) for shape in shapes]
         winner = int(np.argmin([fit.loss for fit in wider]))
         fit, shapes = search.relaxed(wider[winner], "scalar_penalty"), [shapes[winner]]
-        tried.append(fit.loss)
         if not fit.beats(best):
             break
         best = fit
@@ -143,7 +138,7 @@ def fit_preferences(
         whitening @ like(fit.minimised(everything), whitening)
         for fit in ([scalar] if best is scalar else [scalar, best])
     ]
-    return Preferences(mean, directions[0], directions[-1], tuple(tried))
+    return Preferences(mean, directions[0], directions[-1])
 
 
 def _whitening(
@@ -160,6 +155,12 @@ def _whitening(
     if not len(variance):
         raise NumericsError("The activations of the paired rows do not vary. Check them.")
     return moments.mean_x, vectors / variance**0.5, to_numpy(variance).astype(np.float64)
+
+
+def _items(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that the pairs name, as they are first met, and the pairs as positions in those."""
+    local, rows = pd.factorize(pairs.ravel())
+    return rows, local.reshape(pairs.shape)
 
 
 def _runs(rows: np.ndarray) -> list[np.ndarray]:

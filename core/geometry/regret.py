@@ -25,7 +25,7 @@ class Regrets:
 
     @classmethod
     def of(cls, scores: np.ndarray) -> "Regrets":
-        """Exactly, in O(n log n), from the rows' scores (n, t). NaN for a score that is constant."""
+        """Exactly, in O(n log n), from the rows' scores (n, t). NaN for a constant score."""
         n, varies = len(scores), np.ptp(scores, axis=0) > 0
         deviation = np.where(varies, scores.std(axis=0, ddof=1), np.inf)
         scaled = (scores - scores.mean(axis=0)) / (np.sqrt(2) * deviation)

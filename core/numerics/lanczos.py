@@ -1,4 +1,4 @@
-"""Eigenvalues of a symmetric operator that is known only by its products, in float64 on the host."""
+"""Eigenvalues of a symmetric operator known only by its products, in float64 on the host."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

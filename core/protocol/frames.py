@@ -1,18 +1,20 @@
 """A study's frames: that of the answers, and that of each arm's input."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from core.geometry import Frame, FrameFitter
+from core.geometry import Frame, FrameFitter, NumericsError
 from core.numerics.device import to_numpy
 from core.protocol.fits import answer_basis
+from core.protocol.gate import Gate
 from core.protocol.settings import Settings
 from core.protocol.states import batches
 from core.protocol.steps import Pieces, Task, shared_fit
 from core.protocol.study import Study
 
 ANSWER = "answer"
+MOST_SHRINKAGE = 0.5
 
 
 def frame_rows(study: Study, site: str) -> np.ndarray:
@@ -52,3 +54,37 @@ def frame_task(study: Study, site: str, shrinkage: str = "lw") -> Task:
 def frame_of(study: Study, site: str, shrinkage: str = "lw") -> Frame:
     """The frame of `site`, which is "answer" or an arm, on the host and over all fit rows."""
     return Frame.from_arrays(frame_task(study, site, shrinkage).run(study))
+
+
+def frames_of(study: Study, sites: Iterable[str], shrinkage: str) -> dict[str, Frame]:
+    """Those sites' frames, less any arm whose input never varies."""
+    frames = {}
+    for site in sites:
+        try:
+            frames[site] = frame_of(study, site, shrinkage)
+        except NumericsError:
+            if site == ANSWER:
+                raise
+    return frames
+
+
+def frame_gate(site: str, frame: Frame | None) -> Gate:
+    """Whether the rows determine the frame, or the estimator does."""
+    arm = None if site == ANSWER else site
+    if frame is None:
+        return Gate("Frame", "caution", None, "This input never varies, so it has no frame.", arm)
+    n, intensity = (frame.estimator_meta[key] for key in ("n", "shrinkage_intensity"))
+    sentence = (
+        f"The frame of the {'input' if arm else 'answers'} rests on {n:,} rows in {frame.dim:,} "
+        f"dimensions, and is shrunk {intensity:.1%} of the way to a sphere"
+    )
+    if intensity > MOST_SHRINKAGE:
+        sentence += (
+            ": the rows are near to one, or too few or too ruled by an outlier to show otherwise. "
+            "Its cosines are close to raw ones."
+        )
+    elif n <= frame.dim:
+        sentence += ". Its null directions are only unseen, and more rows would fill them."
+    else:
+        return Gate("Frame", "pass", intensity, f"{sentence}.", arm)
+    return Gate("Frame", "caution", intensity, sentence, arm)

@@ -1,0 +1,112 @@
+"""`canonical`: cosines between traits, and between what the arms read for them, in a frame."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from core.geometry import Frame
+from core.geometry.canonical import canonical_forms, cosines, resampled_cosines, unit_columns
+from core.geometry.regret import Regrets
+from core.numerics.device import to_numpy
+from core.protocol.frames import ANSWER, frame_blocks, frame_gate, frame_task, frames_of
+from core.protocol.gate import Gate
+from core.protocol.intervals import Bootstrap, with_bounds
+from core.protocol.map_gates import map_gates, operator_tasks
+from core.protocol.operator import operator_of
+from core.protocol.settings import DrawSettings
+from core.protocol.steps import TRAITS, Findings, Task, read
+from core.protocol.study import Study
+from core.reads.geometry.frame import FrameSettings
+
+PAIR = ("trait", "other_trait")
+
+
+class CanonicalSettings(FrameSettings, DrawSettings):
+    """The frame's settings, and the draws of the intervals."""
+
+
+def _sites(study: Study) -> list[str]:
+    return list(dict.fromkeys([ANSWER, "context", *study.arms]))
+
+
+def _tasks(study: Study) -> list[Task]:
+    frames = [frame_task(study, site, study.settings.shrinkage) for site in _sites(study)]
+    return [*frames, *operator_tasks(study)]
+
+
+@read(
+    "canonical",
+    question="geometry",
+    asks="How alike are two directions, once the activations' own spread is allowed for?",
+    settings=CanonicalSettings,
+    needs=TRAITS,
+    builds_on=_tasks,
+)
+def canonical(study: Study) -> Findings:
+    names, traits = study.traits
+    frames = frames_of(study, _sites(study), study.settings.shrinkage)
+    arms = list(study.arms)
+    result = xr.Dataset(
+        _between_traits(study, traits, frames[ANSWER]) | _of_arms(study, traits, frames),
+        {"trait": names, "other_trait": names, "arm": arms, "other_arm": arms},
+        {"frame_ids": {site: frame.id for site, frame in frames.items()}},
+    )
+    gates = [frame_gate(site, frames.get(site)) for site in (ANSWER, *arms)]
+    return result, [*gates, _gauge_gate(result), *map_gates(study)]
+
+
+def _between_traits(study: Study, traits: np.ndarray, frame: Frame) -> dict[str, Any]:
+    """In the answers' frame, which is refitted on resamples of whole groups."""
+    cosine = cosines(canonical_forms(traits, frame))
+    bootstrap = Bootstrap.over(study, study.rows.fit)
+    blocks = frame_blocks(study, ANSWER)
+    scores, resampled = resampled_cosines(
+        traits, frame, blocks, bootstrap.row_weights(), study.device
+    )
+    regrets = Regrets.of(scores)
+    return {
+        "cosine": (PAIR, cosine),
+        "cosine_interval": with_bounds(PAIR, bootstrap.interval(resampled)),
+        "raw_cosine": (PAIR, cosines(traits)),
+        "distance": (PAIR, np.sqrt(2 - 2 * cosine) * (1 - np.eye(len(cosine)))),
+        "disagreement": (PAIR, regrets.disagreement),
+        "mean_regret": (PAIR, regrets.mean),
+        "worst_regret": (PAIR, regrets.worst),
+        "regret_bound": (PAIR, regrets.bound),
+    }
+
+
+def _of_arms(study: Study, traits: np.ndarray, frames: dict[str, Frame]) -> dict[str, Any]:
+    """An arm predicts the trait t from the direction Wᵀt of its input. That is compared with t in
+    the input's own frame, and with the other arms' in the one frame of the contexts."""
+    placed = study.device.put(traits)
+    reads = {
+        arm: unit_columns(to_numpy(operator_of(study, arm).weight.T @ placed).astype(np.float64))
+        for arm in study.each(study.arms)
+    }
+
+    def forms(directions: np.ndarray, site: str) -> np.ndarray:
+        return canonical_forms(directions, frames[site]) if site in frames else directions * np.nan
+
+    raw = np.stack(list(reads.values()))
+    shared = np.stack([forms(directions, "context") for directions in raw])
+    own = [(forms(reads[arm], arm) * forms(traits, arm)).sum(axis=0) for arm in reads]
+    between = ("arm", "other_arm", "trait")
+    return {
+        "read_cosine": (("arm", "trait"), np.clip(own, -1, 1)),
+        "read_raw_cosine": (("arm", "trait"), (raw * traits).sum(axis=1).clip(-1, 1)),
+        "arm_cosine": (between, np.einsum("adt,bdt->abt", shared, shared).clip(-1, 1)),
+        "arm_raw_cosine": (between, np.einsum("adt,bdt->abt", raw, raw).clip(-1, 1)),
+    }
+
+
+def _gauge_gate(result: xr.Dataset) -> Gate:
+    lost = int(np.isnan(np.diagonal(result["cosine"])).sum())
+    if not lost:
+        return Gate("Gauge directions", "pass", 0, "The answers vary along every trait.")
+    sentence = (
+        f"The answers do not vary along {lost} of the traits, which have no canonical form. "
+        "More varied rows would give them one."
+    )
+    return Gate("Gauge directions", "caution", lost, sentence)

@@ -1,0 +1,65 @@
+"""`frame`: how the answers, and each arm's input, spread over the directions of the state."""
+
+from typing import Literal
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from core.geometry import Frame
+from core.protocol.frames import ANSWER, frame_gate, frame_task, frames_of
+from core.protocol.settings import ArmSettings
+from core.protocol.steps import Findings, Task, read
+from core.protocol.study import Study
+
+HELD_SHARE = 0.9
+
+
+class FrameSettings(ArmSettings):
+    shrinkage: Literal["lw", "none"] = Field(
+        "lw", title="Shrinkage", description="lw for Ledoit-Wolf, or none for the plain covariance."
+    )
+
+
+def _tasks(study: Study) -> list[Task]:
+    return [frame_task(study, site, study.settings.shrinkage) for site in (ANSWER, *study.arms)]
+
+
+@read(
+    "frame",
+    question="geometry",
+    asks="How unevenly do the activations spread over directions?",
+    settings=FrameSettings,
+    builds_on=_tasks,
+)
+def frame(study: Study) -> Findings:
+    sites = (ANSWER, *study.arms)
+    frames = frames_of(study, sites, study.settings.shrinkage)
+    result = xr.concat([_of_site(one) for one in frames.values()], "site", data_vars="all")
+    result = result.assign_coords(site=list(frames), component=np.arange(1, study.store.dim + 1))
+    result.attrs |= {
+        "held_share": HELD_SHARE,
+        "upcast_from_float16": [
+            name
+            for name in (study.settings.target, *study.arms)
+            if name in study.store and study.store.dtype(name) == np.float16
+        ],
+    }
+    return result, [frame_gate(site, frames.get(site)) for site in sites]
+
+
+def _of_site(fitted: Frame) -> xr.Dataset:
+    variance, meta = fitted.spectrum.astype(np.float64), fitted.estimator_meta
+    return xr.Dataset(
+        {
+            "variance": ("component", variance),
+            "participation_ratio": meta["participation_ratio"],
+            "top_share": variance[0] / variance.sum(),
+            "n_holding": 1 + np.searchsorted(np.cumsum(variance), HELD_SHARE * variance.sum()),
+            "n_rows": meta["n"],
+            "n_null": meta["n_null"],
+            "shrinkage_intensity": meta["shrinkage_intensity"],
+            "shrinkage_floor": meta["shrinkage_floor"],
+            "frame_id": fitted.id,
+        }
+    )

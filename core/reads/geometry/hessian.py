@@ -1,0 +1,157 @@
+"""`hessian`: along how many directions of the context the nonlinear map bends each trait."""
+
+import numpy as np
+import xarray as xr
+from pydantic import Field
+
+from core.geometry.hessian import Spectrum, spectrum_from_products
+from core.protocol.curvature import fold_curvatures, summed_products
+from core.protocol.frames import frame_of, frame_task
+from core.protocol.gate import Gate
+from core.protocol.intervals import Bootstrap, with_bounds
+from core.protocol.map_gates import grouped_folds
+from core.protocol.predictions import held_out, scored
+from core.protocol.rungs import fitted_rungs
+from core.protocol.settings import DrawSettings
+from core.protocol.steps import TRAITS, Findings, Task, read
+from core.protocol.study import Study
+
+LEAST_GAIN = 0.01
+MOST_RESIDUAL = 1e-3
+DENSITY_BINS = 41
+
+
+class HessianSettings(DrawSettings):
+    k: int = Field(8, ge=1, le=64, title="Eigenvalues", description="How many to find per trait.")
+    n_starts: int = Field(
+        3, ge=1, le=10, title="Starts", description="Random starts of the eigensolver."
+    )
+
+
+def _tasks(study: Study) -> list[Task]:
+    unseen = [scored.task(study.unseen("context"), "context", kind) for kind in ("ridge", "mlp")]
+    own = [fitted_rungs.task(study, "context"), scored.task(study, "context", "ridge")]
+    return [frame_task(study, "context", "none"), *own, *unseen]
+
+
+@read(
+    "hessian",
+    question="geometry",
+    asks="Along how many directions of the context does each trait bend?",
+    settings=HessianSettings,
+    needs=TRAITS,
+    builds_on=_tasks,
+)
+def hessian(study: Study) -> Findings:
+    """The spectrum of Σ^½ H Σ^½ / σ, where H is the trait's Hessian averaged over held-out rows,
+    Σ the contexts' covariance, and σ the trait's deviation: so it is free of all units."""
+    (names, traits), dim = study.traits, study.store.dim
+    held, folds = held_out(study, "context"), fold_curvatures(study)
+    truth, linear = held.projected(traits)
+    varies = held.errors_along(traits).sst.any(axis=0)
+    deviations = np.where(varies, truth.std(axis=0), np.inf)
+    root = frame_of(study, "context", "none").sigma_sqrt
+    sides = [root @ fold.projection * np.sqrt(len(fold.coordinates) / len(truth)) for fold in folds]
+    k, per_trait, quadratics = min(study.settings.k, dim), [], []
+    for direction in study.each((traits / deviations).T):
+        cores = [fold.along(direction) for fold in folds]
+        products, rng = summed_products(sides, cores), study.rng("lanczos")
+        spectrum = spectrum_from_products(products, dim, k, study.settings.n_starts, True, rng)
+        per_trait.append(_of_spectrum(spectrum))
+        parts = [fold.quadratic(core) for fold, core in zip(folds, cores, strict=True)]
+        quadratics.append(np.concatenate(parts))
+    result = xr.concat(per_trait, "trait", data_vars="all").assign_coords(
+        trait=names, component=np.arange(1, k + 1), level=np.linspace(-1, 1, DENSITY_BINS)
+    )
+    result = result.assign(
+        _unseen_gain(study, traits) | _agreement(study, np.transpose(quadratics), truth - linear)
+    )
+    result["certified"] = _shown_to_bend(result) & _solved(result)
+    result["verdict"] = xr.where(result["certified"], "bends", "withheld")
+    result.attrs |= {"least_gain": LEAST_GAIN, "most_residual": MOST_RESIDUAL}
+    return result, [grouped_folds(study), curvature_gate(result), convergence_gate(result)]
+
+
+def _of_spectrum(spectrum: Spectrum) -> xr.Dataset:
+    """`density` is the share of the eigenvalues at each `level`, a fraction of the largest size."""
+    largest, density = abs(spectrum.eigenvalues[0]) or 1.0, spectrum.density
+    shares = np.zeros(DENSITY_BINS)
+    if density is not None:
+        bins = np.rint(((density.nodes / largest).clip(-1, 1) + 1) * (DENSITY_BINS - 1) / 2)
+        np.add.at(shares, bins.astype(int), density.weights)
+    return xr.Dataset(
+        {
+            "eigenvalues": ("component", spectrum.eigenvalues),
+            "residual": ("component", spectrum.residuals),
+            "spread": ("component", spectrum.spread),
+            "density": ("level", shares),
+            "participation_ratio": spectrum.whole_participation_ratio,
+            "top_k_participation_ratio": spectrum.top_k_participation_ratio,
+        }
+    )
+
+
+def _unseen_gain(study: Study, traits: np.ndarray) -> dict[str, xr.DataArray]:
+    """Each trait's R² under the network less that under ridge, on contexts that are wholly new."""
+    unseen, count = study.unseen("context"), traits.shape[1]
+    gain, bounds = np.full(count, np.nan), np.full((count, 2), np.nan)
+    if unseen.can_split:
+        ridge, mlp = (
+            held_out(unseen, "context", kind).errors_along(traits) for kind in ("ridge", "mlp")
+        )
+        bootstrap = Bootstrap.over(unseen, unseen.split.scored)
+        gain = mlp.r2 - ridge.r2
+        bounds = bootstrap.interval(mlp.resampled_r2(bootstrap) - ridge.resampled_r2(bootstrap))
+    return {
+        "gain_unseen": xr.DataArray(gain, dims="trait"),
+        "gain_unseen_interval": with_bounds("trait", bounds),
+    }
+
+
+def _agreement(study: Study, quadratics: np.ndarray, missed: np.ndarray) -> dict[str, xr.DataArray]:
+    """The held-out correlation of the Hessian's own quadratic form with what ridge misses."""
+
+    def correlation(sums: np.ndarray) -> np.ndarray:
+        lengths = np.sqrt(sums[..., 1] * sums[..., 2])
+        return sums[..., 0] / np.where(lengths > 0, lengths, np.nan)
+
+    terms = np.stack([quadratics * missed, quadratics**2, missed**2], axis=-1)
+    bootstrap = Bootstrap.over(study, study.split.scored)
+    bounds = bootstrap.interval(correlation(bootstrap.sums(terms)))
+    return {
+        "quadratic_correlation": xr.DataArray(correlation(terms.sum(axis=0)), dims="trait"),
+        "quadratic_correlation_interval": with_bounds("trait", bounds),
+    }
+
+
+def _shown_to_bend(result: xr.Dataset) -> xr.DataArray:
+    low = result.sel(bound="low", drop=True)
+    gains = (result["gain_unseen"] >= LEAST_GAIN) & (low["gain_unseen_interval"] > 0)
+    return gains & (low["quadratic_correlation_interval"] > 0)
+
+
+def _solved(result: xr.Dataset) -> xr.DataArray:
+    largest = abs(result["eigenvalues"]).max("component")
+    return result["residual"].max("component") <= MOST_RESIDUAL * largest
+
+
+def curvature_gate(result: xr.Dataset) -> Gate:
+    """A network has curvature even in a linear world, so held-out rows must bear it out."""
+    count, total = int(_shown_to_bend(result).sum()), result.sizes["trait"]
+    sentence = (
+        f"For {count} of {total} traits the network beats ridge on unseen contexts, by "
+        f"{LEAST_GAIN} or more and with its interval above 0, and its Hessian predicts what ridge "
+        "misses."
+    )
+    if count < total:
+        sentence += " Any other curvature may be the network's own. More groups would tell."
+    return Gate("Held-out curvature", "pass" if count else "fail", count, sentence)
+
+
+def convergence_gate(result: xr.Dataset) -> Gate:
+    unsolved = int((~_solved(result)).sum())
+    if not unsolved:
+        sentence = f"Every residual ‖Hv - λv‖ is within {MOST_RESIDUAL:.1%} of the largest |λ|."
+        return Gate("Eigensolver", "pass", 0, sentence)
+    sentence = f"The eigensolver stopped short on {unsolved} traits, which are withheld. Lower k."
+    return Gate("Eigensolver", "caution", unsolved, sentence)
