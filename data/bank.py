@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -118,13 +119,19 @@ class Bank:
         entries = []
         for entry in (self.root / "cache").glob("[!.]*"):
             with suppress(FileNotFoundError):  # another process may be trimming too
-                size = sum(file.stat().st_size for file in entry.iterdir())
-                entries.append((entry.stat().st_mtime, size, entry))
+                status = entry.stat()
+                entries.append((status.st_mtime, _size(str(entry), status.st_ino), entry))
         excess = sum(size for _, size, _ in entries) - gigabytes("EPS_CACHE_GB", 20e9)
         for _, size, entry in sorted(entries):
             if excess > 0 and entry.name != keep:
                 shutil.rmtree(entry, ignore_errors=True)
                 excess -= size
+
+
+@lru_cache(maxsize=2**16)
+def _size(entry: str, inode: int) -> int:
+    """The bytes of a cached fit, which never changes once it is written."""
+    return sum(file.stat().st_size for file in Path(entry).iterdir())
 
 
 def _mapped(file: Path, dtype: str, shape: list[int]) -> np.ndarray:
