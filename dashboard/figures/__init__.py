@@ -12,7 +12,7 @@ Pass users' text through `literal` wherever it is drawn other than by a form.
 from dashboard.figures.kit.card import Card, Figure, cards
 from dashboard.figures.kit.categories import bars, dots, heatmap
 from dashboard.figures.kit.curves import histogram, lines, scatter
-from dashboard.figures.kit.layers import panels, per_arm, rule
+from dashboard.figures.kit.layers import across_layers, panels, per_arm, rule
 from dashboard.figures.kit.looks import CEILING, LINEAR, NONLINEAR, NULL, Look, look_of, name_of
 from dashboard.figures.kit.words import arm_phrase, counted, listed, literal, number, percent, span
 
@@ -24,6 +24,7 @@ __all__ = [
     "Card",
     "Figure",
     "Look",
+    "across_layers",
     "arm_phrase",
     "bars",
     "cards",

@@ -10,6 +10,7 @@ from dashboard.figures import (
     Card,
     Figure,
     Look,
+    across_layers,
     arm_phrase,
     dots,
     lines,
@@ -98,25 +99,20 @@ def _retrieval_reading(result: xr.Dataset) -> str:
     )
 
 
-def _across_layers(layers: dict[int, xr.Dataset], name: str) -> xr.DataArray:
-    stacked = xr.concat([one[name] for one in layers.values()], "layer", join="outer")
-    return stacked.assign_coords(layer=list(layers))
-
-
 def _layers(result: xr.Dataset, layers: dict[int, xr.Dataset]) -> Figure:
     return lines(
-        _across_layers(layers, "r2"),
+        across_layers(layers, "r2"),
         R2,
         x="layer",
         by="arm",
-        band=_across_layers(layers, "r2_interval"),
-        hover={"On unseen inputs": _across_layers(layers, "r2_unseen")},
+        band=across_layers(layers, "r2_interval"),
+        hover={"On unseen inputs": across_layers(layers, "r2_unseen")},
     )
 
 
 def _layers_reading(result: xr.Dataset, layers: dict[int, xr.Dataset]) -> str:
     arm = result["arm"].values[0]
-    r2 = _across_layers(layers, "r2").sel(arm=arm).dropna("layer")
+    r2 = across_layers(layers, "r2").sel(arm=arm).dropna("layer")
     if r2.size < 2:
         return f"Only layer {result.attrs['settings']['layer']} has a score so far."
     best, worst = int(r2.idxmax()), int(r2.idxmin())

@@ -128,3 +128,9 @@ def per_arm(
     """One panel per arm. `draw` gets that arm's slice, in which `arm` is a scalar coordinate."""
     figures = {name_of(arm): draw(result.sel(arm=arm)) for arm in result["arm"].values}
     return panels(figures, columns, shared)
+
+
+def across_layers(layers: dict[int, xr.Dataset], name: str) -> xr.DataArray:
+    """One variable of a card's `layers`, with a dimension `layer`."""
+    stacked = xr.concat([one[name] for one in layers.values()], "layer", join="outer")
+    return stacked.assign_coords(layer=list(layers))
