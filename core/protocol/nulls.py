@@ -33,9 +33,10 @@ def holm(p_values: np.ndarray) -> np.ndarray:
 def group_permutation(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A permutation of entries that keeps each group together, in a random order within it.
 
-    Where sizes differ, a group's entries land on neighbouring groups' places.
+    Where sizes differ, a group's entries land on the places of several groups. Those are drawn
+    at random: groups with neighbouring codes tend to have like inputs, which would predict them.
     """
-    by_group = np.argsort(codes, kind="stable")
+    by_group = np.argsort(rng.permutation(codes.max() + 1)[codes], kind="stable")
     shuffled = np.argsort(rng.permutation(codes.max() + 1)[codes] + rng.random(len(codes)))
     permutation = np.empty(len(codes), np.int64)
     permutation[by_group] = shuffled
