@@ -17,6 +17,10 @@ def largest_block(first: np.ndarray, second: np.ndarray) -> Block:
     """
     met = scipy.sparse.csr_array((np.ones(len(first), np.int32), (first, second)))
     met.data[:] = 1
+    for _ in range(2):  # a code with a single partner is in no block
+        met.data *= np.repeat(np.diff(met.indptr) > 1, np.diff(met.indptr))
+        met.eliminate_zeros()
+        met = met.T.tocsr()
     by_rows, by_columns = _search(met), _search(met.T.tocsr())[::-1]
     return max(by_rows, by_columns, key=_cells)
 

@@ -20,14 +20,14 @@ def components_task(study: Study, whole: bool = False) -> Task:
 def n_components(study: Study) -> int:
     """How many components every fold has, within the basis."""
     ranks = [len(found.variance) for found in answer_components(study)]
+    if not min(ranks):
+        raise Refusal("Some fold's training answers do not vary. Choose another target or filter.")
     return min(ranks if study.settings.basis == "ambient" else [*ranks, study.settings.basis])
 
 
 def component_runs(study: Study) -> list[Callable[[int], Array]]:
     """All the components in runs, each as a function from a fold to its (d, k) columns."""
     found, count = answer_components(study), n_components(study)
-    if not count:
-        raise Refusal("Some fold's training answers do not vary. Choose another target or filter.")
 
     def run(start: int) -> Callable[[int], Array]:
         return lambda fold: found[fold].vectors[:, start : min(start + RUN, count)]

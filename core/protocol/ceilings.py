@@ -32,6 +32,12 @@ class Draws:
         values = study.load("draws")[position[rows]].astype(np.float64)
         return cls(rows, values - values.mean(axis=(0, 1)))
 
+    def of(self, rows: np.ndarray) -> "Draws":
+        """The draws of some of these rows, in that order, about their own mean."""
+        order = np.argsort(self.rows)
+        values = self.values[order[np.searchsorted(self.rows, rows, sorter=order)]]
+        return Draws(rows, values - values.mean(axis=(0, 1)))
+
     def variances(self, directions: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Each row's part in the variance between rows, net of within/K, and its variance within.
 

@@ -51,7 +51,11 @@ def ambient_draws(study: Study, rows: np.ndarray) -> Draws | None:
 def fit_draws(study: Study) -> Draws | None:
     """The fit rows' draws, projected on the `basis` of all fit rows."""
     draws = ambient_draws(study, study.rows.fit)
-    if draws is None or (basis := answer_basis(study, 0, whole=True)) is None:
+    return None if draws is None else _within_basis(study, draws)
+
+
+def _within_basis(study: Study, draws: Draws) -> Draws:
+    if (basis := answer_basis(study, 0, whole=True)) is None:
         return draws
     kept = to_numpy(basis).astype(np.float64)
     return Draws(draws.rows, draws.values @ kept @ kept.T)
@@ -113,7 +117,7 @@ def noise_gate(study: Study) -> Gate:
     if draws is None:
         sentence = "There is no noise ceiling, so a low R² may be the map's fault or decode noise."
         return Gate(GATE, "caution", None, f"{sentence} {want_of_draws(study)}")
-    noise = noise_of(study, fit_draws(study) or draws)
+    noise = noise_of(study, _within_basis(study, draws))
     ceiling, (low, high) = float(noise.ceiling), noise.interval(study)
     n_rows, n_draws = draws.values.shape[:2]
     too_near, too_far = _decoding_differs(study, draws)

@@ -1,12 +1,11 @@
 """The gates that bind every read of a fitted ridge map, and the checks behind them."""
 
-from functools import partial
-
 import numpy as np
 
 from core.numerics.penalty import penalty_limits
 from core.protocol import folds
 from core.protocol.fits import fitted_ridge, ridge_fits
+from core.protocol.gains import convergence, rung_seconds
 from core.protocol.gate import Gate
 from core.protocol.intervals import Bootstrap, draws_of
 from core.protocol.nulls import p_value, shuffled_r2
@@ -14,6 +13,7 @@ from core.protocol.predictions import applied, held_out, identity_maps, scored
 from core.protocol.settings import STITCH
 from core.protocol.steps import Pieces, Task, shared_fit
 from core.protocol.study import Study
+from core.protocol.tuning import CURVED_RUNGS
 from data.bank import Arrays
 
 SIGNIFICANCE = 0.05
@@ -86,12 +86,21 @@ def prediction_tasks(study: Study) -> list[Task]:
     return [scored.task(study, arm, study.settings.map) for arm in study.arms]
 
 
+def prediction_seconds(study: Study) -> float:
+    """Roughly what two CPU cores take to train the `map` setting, where it is trained."""
+    trained = study.arms if study.settings.map in CURVED_RUNGS else ()
+    return sum(rung_seconds(study, arm) for arm in trained)
+
+
 def prediction_gates(study: Study) -> list[Gate]:
     """The gates of the `map` setting. Those that rest on a ridge penalty bind ridge alone."""
     if study.settings.map == "ridge":
         return map_gates(study)
-    per_arm = (partial(signal, kind=study.settings.map), distinct_inputs, seen_inputs)
-    return [grouped_folds(study), *(gate(study, arm) for arm in study.arms for gate in per_arm)]
+    kind, gates = study.settings.map, [grouped_folds(study)]
+    for arm in study.arms:
+        gates += [signal(study, arm, kind), distinct_inputs(study, arm), seen_inputs(study, arm)]
+        gates += [convergence([study], arm, (kind,))] if kind in CURVED_RUNGS else []
+    return gates
 
 
 def directions_gate(split: folds.Split, what: str) -> Gate:

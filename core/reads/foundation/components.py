@@ -9,7 +9,12 @@ from core.numerics.device import Array
 from core.protocol.answer_components import component_runs, components_task
 from core.protocol.decode_noise import noise_gate, scored_ceilings
 from core.protocol.intervals import Bootstrap, with_bounds
-from core.protocol.map_gates import directions_gate, prediction_gates, prediction_tasks
+from core.protocol.map_gates import (
+    directions_gate,
+    prediction_gates,
+    prediction_seconds,
+    prediction_tasks,
+)
 from core.protocol.predictions import held_out
 from core.protocol.settings import MapSettings
 from core.protocol.steps import DRAWS, Findings, read
@@ -23,6 +28,7 @@ from core.protocol.study import Study
     settings=MapSettings,
     uses=DRAWS,
     builds_on=lambda study: [*prediction_tasks(study), components_task(study)],
+    seconds=prediction_seconds,
 )
 def components(study: Study) -> Findings:
     """Component k is the k-th principal direction of each fold's training answers. Its R² pools

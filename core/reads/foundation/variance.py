@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from core.numerics.device import squared_norms
+from core.protocol.ceilings import Draws
 from core.protocol.crossing import CompleteBlock, complete_block
 from core.protocol.decode_noise import ENOUGH_ROWS, fit_draws, noise_gate
 from core.protocol.gate import Gate
@@ -95,17 +96,23 @@ def _net_shares(sums: np.ndarray, block: CompleteBlock) -> np.ndarray:
     return _shares(np.stack([prefix, query, rest], axis=-1))
 
 
+def block_draws(study: Study, block: CompleteBlock) -> Draws | None:
+    """The draws that measure the block's decode noise: its own if it has enough, else all."""
+    draws = fit_draws(study)
+    if draws is None or np.isin(draws.rows, block.rows).sum() < ENOUGH_ROWS:
+        return draws
+    return draws.of(draws.rows[np.isin(draws.rows, block.rows)])
+
+
 def _decode_noise(
     study: Study, block: CompleteBlock, parts: np.ndarray, bootstrap: Bootstrap
 ) -> dict[str, Any]:
     """The interaction's share, split into decode noise and the rest. Noise of variance σ² puts
     σ² (1 - 1/P)(1 - 1/Q) / (the cell's rows) into each cell's ‖r_pq‖²."""
-    draws = fit_draws(study)
+    draws = block_draws(study, block)
     if draws is None:
         return {}
     rows, within = draws.rows, draws.variances()[1]
-    if (inside := np.isin(rows, block.rows)).sum() >= ENOUGH_ROWS:
-        rows, within = rows[inside], within[inside]
     reach = np.prod(1 - 1 / np.array(block.shape)) / block.counts.ravel()
     per_cell = np.column_stack([parts.sum(axis=1), parts[:, 2], reach])
 

@@ -16,6 +16,7 @@ from core.protocol.gate import Gate, certified
 from core.protocol.intervals import Bootstrap, with_bounds
 from core.protocol.map_gates import prediction_gates, prediction_tasks
 from core.protocol.predictions import MAP_KINDS, held_out, scored
+from core.protocol.rungs import STRAIGHTENED
 from core.protocol.settings import DrawSettings, Rung
 from core.protocol.steps import TRAITS, Findings, Task, read
 from core.protocol.study import Study
@@ -26,6 +27,9 @@ ARM = "context"
 MOST_COMPONENTS = 32
 # The floor is one refit, and as uncertain as the gap, so the gap must pass this many floors.
 FLOOR_FACTOR = 2.0
+# A mean gap below this share of the answers' deviation is no finding.
+LEAST_GAP = 0.01
+GAINS = ("gain_unseen", "gain_curvature")
 AFFINE = ("identity", "ridge")
 
 
@@ -34,11 +38,11 @@ class JensenSettings(DrawSettings):
 
 
 def _tasks(study: Study) -> list[Task]:
-    rung, unseen = study.settings.map, study.unseen(ARM)
+    rung = study.settings.map
+    curved = [fitted_floor.task(study, rung), scored.task(study.unseen(ARM), ARM, rung)]
     return [
         *prediction_tasks(study.having(arms=(ARM,))),
-        *(scored.task(unseen, ARM, kind) for kind in dict.fromkeys(["ridge", rung])),
-        *([fitted_floor.task(study, rung)] if rung in CURVED_RUNGS else []),
+        *(curved if rung in CURVED_RUNGS else []),
         fitted_components.task(study.having(basis="ambient"), True),
     ]
 
@@ -85,7 +89,10 @@ def jensen(study: Study) -> Findings:
     result["verdict"] = _verdict(result, rung) if certified(result, gates) else "withheld"
     unit = "tokens" if "prefix_tokens" in study.store.row_variables else "characters"
     return result.assign_attrs(
-        floor_factor=FLOOR_FACTOR, least_gain=gains.LEAST_GAIN, length_unit=unit
+        floor_factor=FLOOR_FACTOR,
+        least_gap=LEAST_GAP,
+        least_gain=gains.LEAST_GAIN,
+        length_unit=unit,
     ), gates
 
 
@@ -146,8 +153,7 @@ def _summary(
     bent = norms["gap"] * (study.settings.map not in AFFINE)  # rounding has no correlates
     for name, values in against.items():
         found[f"{name}_correlation"] = _rank_correlation(bent, values, bootstrap)
-    unseen = _unseen_gain(study)
-    found["gain_unseen"] = unseen.value, unseen.interval
+    found |= {name: (gain.value, gain.interval) for name, gain in _unseen_gains(study).items()}
     return {
         **{name: value for name, (value, _) in found.items()},
         **{f"{name}_interval": with_bounds((), bounds) for name, (_, bounds) in found.items()},
@@ -168,26 +174,31 @@ def _rank_correlation(
     return float(rho[0]), bootstrap.interval(rho[1:])
 
 
-def _unseen_gain(study: Study) -> Gain:
-    unseen = study.unseen(ARM)
-    if not unseen.can_split:
-        return Gain.unknown()
-    errors = (held_out(unseen, ARM, kind).errors for kind in (study.settings.map, "ridge"))
-    return Gain.of(unseen, *errors)
+def _unseen_gains(study: Study) -> dict[str, Gain]:
+    """The map's gain on unseen inputs: over ridge, and over the best rung's own linear part."""
+    unseen, rung = study.unseen(ARM), study.settings.map
+    if not unseen.can_split or rung not in CURVED_RUNGS:
+        return dict.fromkeys(GAINS, Gain.unknown())
+    errors = held_out(unseen, ARM, rung).errors
+    baselines = held_out(unseen, ARM).errors, gains.bent_errors(unseen, ARM, STRAIGHTENED)
+    return {
+        name: Gain.of(unseen, errors, base) for name, base in zip(GAINS, baselines, strict=True)
+    }
 
 
 def _verdict(result: xr.Dataset, rung: str) -> str:
     low, high = result["margin_interval"].values
-    if rung in AFFINE or high <= 0:
+    negligible = result["mean_gap"] < LEAST_GAP * result["answer_deviation"]
+    if rung in AFFINE or negligible or high <= 0:
         return "none"
-    unseen = Gain(float(result["gain_unseen"]), result["gain_unseen_interval"].values)
-    return "curved" if low > 0 and unseen.shown else "inconclusive"
+    helps = all(
+        Gain(float(result[name]), result[f"{name}_interval"].values).shown for name in GAINS
+    )
+    return "curved" if low > 0 and helps else "inconclusive"
 
 
 def _gates(study: Study, result: xr.Dataset) -> list[Gate]:
-    rung = study.settings.map
-    gates = [*prediction_gates(study.having(arms=(ARM,))), floor_gate(result)]
-    return [*gates, gains.convergence([study], ARM, (rung,))] if rung in CURVED_RUNGS else gates
+    return [*prediction_gates(study.having(arms=(ARM,))), floor_gate(result)]
 
 
 def floor_gate(result: xr.Dataset) -> Gate:

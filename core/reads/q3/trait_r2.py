@@ -12,7 +12,12 @@ from core.protocol.decode_noise import noise_gate, scored_noise, trait_ceilings
 from core.protocol.fits import answer_components
 from core.protocol.gate import Gate
 from core.protocol.intervals import LEVEL, Bootstrap, with_bounds
-from core.protocol.map_gates import directions_gate, prediction_gates, prediction_tasks
+from core.protocol.map_gates import (
+    directions_gate,
+    prediction_gates,
+    prediction_seconds,
+    prediction_tasks,
+)
 from core.protocol.predictions import held_out
 from core.protocol.scores import Errors, HeldOut, r_squared, rounding_variance
 from core.protocol.settings import MapSettings
@@ -33,6 +38,7 @@ TRAITS_AT_ONCE = 16
     needs=TRAITS,
     uses=DRAWS,
     builds_on=lambda study: [*prediction_tasks(study), components_task(study)],
+    seconds=prediction_seconds,
 )
 def trait_r2(study: Study) -> Findings:
     """R² of the out-of-fold predictions, projected on each unit trait."""

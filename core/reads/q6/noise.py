@@ -17,7 +17,7 @@ from core.protocol.decode_noise import (
     want_of_draws,
 )
 from core.protocol.intervals import Bootstrap, with_bounds
-from core.protocol.map_gates import directions_gate, grouped_folds, seen_inputs
+from core.protocol.map_gates import directions_gate, grouped_folds, prediction_seconds, seen_inputs
 from core.protocol.predictions import held_out, scored
 from core.protocol.settings import MapSettings
 from core.protocol.steps import DRAWS, TRAITS, Findings, Task, read
@@ -38,6 +38,7 @@ def _tasks(study: Study) -> list[Task]:
     needs=DRAWS,
     uses=TRAITS,
     builds_on=_tasks,
+    seconds=prediction_seconds,
 )
 def noise(study: Study) -> Findings:
     """ceiling = between/(between + within), where within is the variance among a row's K draws,
@@ -87,8 +88,7 @@ def _of_components(study: Study) -> dict[str, Any]:
 
 def _of_arms(study: Study, draws: Draws, rows: np.ndarray) -> dict[str, Any]:
     """Each arm's R² and the ceiling on the same `rows`: those that are both drawn and scored."""
-    values = draws.values[np.argsort(draws.rows)[np.searchsorted(np.sort(draws.rows), rows)]]
-    same = noise_of(study, Draws(rows, values - values.mean(axis=(0, 1))))
+    same = noise_of(study, draws.of(rows))
     bootstrap = Bootstrap.over(study, rows)
     errors = [held_out(study, arm, study.settings.map).errors_among(rows) for arm in study.arms]
     r2 = xr.DataArray([one.r2 for one in errors], {"arm": list(study.arms)}, "arm")
