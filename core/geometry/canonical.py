@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from core.geometry.frame import Frame
-from core.geometry.inputs import NumericsError, host_array, real_array, whole_number
+from core.geometry.inputs import NumericsError, generator, host_array, real_array, whole_number
 from core.geometry.regret import Regrets
 from core.geometry.shrinkage import resampled_shrinkage
 from core.numerics.device import Array, Device, to_numpy
@@ -72,7 +72,7 @@ def canonical_angle(
         return angle
     rows = real_array(activations, "activations", ("n", frame.dim))
     codes = _group_codes(groups, len(rows))
-    weights = group_weights(codes, whole_number(draws, "draws", 19), np.random.default_rng(seed))
+    weights = group_weights(codes, whole_number(draws, "draws", 19), generator(seed))
     blocks = (rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS))
     scores, resampled = resampled_cosines(raw, frame, blocks, weights, Device.of(rows))
     low, high = percentile_interval(resampled[:, 0, 1], codes.max() + 1)
@@ -129,7 +129,8 @@ def resampled_cosines(
     aᵀΣb = (1 - ρ) cov(Xa, Xb) + ρ (tr S / d) a·b, so a refit needs the scores, ρ and tr S alone.
     """
     fixed, meta = np.nan_to_num(gauge_fixed(directions, frame)), frame.estimator_meta
-    parts, kept, refits = [], [], meta["shrinkage"] == "lw"
+    parts, refits = [], meta["shrinkage"] == "lw"
+    kept: list[Array] = []
     for block in blocks:
         parts.append(to_numpy(block).astype(np.float64, copy=False) @ fixed)
         refits = refits and sum(map(len, parts)) <= MOST_GRAM_ROWS

@@ -1,6 +1,7 @@
 """Fitting a frame, from one array or from a stream of blocks."""
 
 import json
+from typing import Self
 
 import numpy as np
 import xxhash
@@ -58,7 +59,7 @@ class FrameFitter:
         self._margins: list[np.ndarray] = []
         self._content, self._eps = 0, 0.0
 
-    def update(self, activations: Array, margins: Array | None = None) -> "FrameFitter":
+    def update(self, activations: Array, margins: Array | None = None) -> Self:
         """Add rows (n, d), with a margin for each of them in every block or in none."""
         width = "d" if self._gathered is None else len(self._gathered.third)
         rows = real_array(activations, "activations", ("n", width))

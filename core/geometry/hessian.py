@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from core.geometry.inputs import NumericsError, host_array, real_array, whole_number
+from core.geometry.inputs import NumericsError, generator, host_array, real_array, whole_number
 from core.numerics.device import Array, like, to_numpy
 from core.numerics.lanczos import Eigenpairs, Products, quadrature, top_eigenpairs
 
@@ -77,7 +77,7 @@ def hessian_spectrum(
         return np.stack(images, axis=1)
 
     k, n_starts = whole_number(k, "k", 1, dim), whole_number(n_starts, "n_starts", 1)
-    return spectrum_from_products(products, dim, k, n_starts, density, np.random.default_rng(seed))
+    return spectrum_from_products(products, dim, k, n_starts, density, generator(seed))
 
 
 def spectrum_from_products(

@@ -50,6 +50,10 @@ def host_array(values: Array, name: str, shape: tuple[int | str, ...]) -> np.nda
     return to_numpy(real_array(values, name, shape)).astype(np.float64)
 
 
+def generator(seed: int) -> np.random.Generator:
+    return np.random.default_rng(whole_number(seed, "seed", 0))
+
+
 def whole_number(value: int, name: str, least: int, most: float = np.inf) -> int:
     if not isinstance(value, int | np.integer) or not least <= value <= most:
         span = f"of at least {least}" if most == np.inf else f"from {least} to {most}"

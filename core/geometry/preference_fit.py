@@ -14,6 +14,7 @@ from core.numerics.ridge import ridge_from_moments
 
 # From row positions to their activations (len(rows), d).
 Take = Callable[[np.ndarray], Array]
+Masks = tuple[np.ndarray, np.ndarray]
 
 BLOCK_ROWS = 4096
 PENALTY_STEP = 4
@@ -106,7 +107,7 @@ class _Search:
 def fit_preferences(
     take: Take,
     pairs: np.ndarray,
-    inner: tuple[np.ndarray, np.ndarray],
+    inner: Masks,
     most_rank: int,
     proj_dim: int | None,
     rng: np.random.Generator,

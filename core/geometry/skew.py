@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from statistics import median_low
 
 import numpy as np
+import pandas as pd
 
 from core.geometry.fitting import FLOAT64_WIDTH
-from core.geometry.inputs import NumericsError, host_array, real_array, whole_number
-from core.geometry.preference_fit import Preferences, fit_preferences
+from core.geometry.inputs import NumericsError, generator, host_array, real_array, whole_number
+from core.geometry.preference_fit import Masks, Preferences, fit_preferences
 from core.numerics.device import Array, Device
 from core.numerics.resampling import group_weights, percentile_interval
 
@@ -80,13 +81,13 @@ def skew_test(
     pairs, rank = _checked_pairs(pairs, len(rows)), whole_number(rank, "rank", 1)
     proj_dim = None if proj_dim is None else whole_number(proj_dim, "proj_dim", 1)
     device = Device.of(rows) if rows.shape[1] > FLOAT64_WIDTH else Device.of(rows).at("float64")
-    matches = np.unique(np.sort(pairs, axis=1), axis=0, return_inverse=True)[1]
+    matches = match_codes(pairs)
     if (n_matches := int(matches.max(initial=-1)) + 1) < LEAST_MATCHES:
         raise NumericsError(
             f"Too few pairs: {n_matches} distinct ones cannot be split to train and test. "
             f"Give at least {LEAST_MATCHES}, between more rows."
         )
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     turn = rng.permutation(n_matches)[matches]
 
     def take(positions: np.ndarray) -> Array:
@@ -95,15 +96,25 @@ def skew_test(
     fits, margins, scored = [], [], []
     for fold in range(min(FOLDS, -(-ENOUGH_MATCHES * FOLDS // n_matches))):
         test = turn % FOLDS == fold
-        validates = np.unique(turn[~test], return_inverse=True)[1] % VALIDATION_FOLDS == 0
-        fits.append(
-            fit_preferences(take, pairs[~test], (~validates, validates), rank, proj_dim, rng)
-        )
+        train = pairs[~test]
+        fits.append(fit_preferences(take, train, inner_masks(train, rng), rank, proj_dim, rng))
         margins.append(fits[-1].margins(take, pairs[test]))
         scored.append(matches[test])
     distinct, codes = np.unique(np.concatenate(scored), return_inverse=True)
     weights = group_weights(codes, RESAMPLES, rng)
     return SkewResult.of(fits, np.concatenate(margins), weights, len(distinct))
+
+
+def match_codes(pairs: np.ndarray) -> np.ndarray:
+    """A code from 0 per pair, in order of appearance, shared by meetings of the same two rows."""
+    return pd.factorize(pairs.min(axis=1) * (pairs.max(initial=0) + 1) + pairs.max(axis=1))[0]
+
+
+def inner_masks(pairs: np.ndarray, rng: np.random.Generator) -> Masks:
+    """Which training pairs fit and which validate, by whole matches."""
+    matches = match_codes(pairs)
+    validates = rng.permutation(matches.max() + 1)[matches] % VALIDATION_FOLDS == 0
+    return ~validates, validates
 
 
 def _checked_pairs(given: Array, n_rows: int) -> np.ndarray:

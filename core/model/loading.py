@@ -83,8 +83,11 @@ class LanguageModel:
             yield outputs
 
 
-def load_model(name: str, device: str = "auto", precision: str = "auto") -> LanguageModel:
+def load_model(
+    name: str, device: str = "auto", precision: str = "auto", reward_head: bool = False
+) -> LanguageModel:
     """By hub name or folder. `auto` precision is float32 on a CPU, the weights' own on a GPU."""
+    kind = "AutoModelForSequenceClassification" if reward_head else "AutoModelForCausalLM"
     place = Device.named(device).torch_name
     folder = Path(name).expanduser()
     source = str(folder) if folder.is_dir() else name
@@ -95,7 +98,7 @@ def load_model(name: str, device: str = "auto", precision: str = "auto") -> Lang
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         if not tokenizer("a", add_special_tokens=False).input_ids:
             raise ValueError("it has no tokenizer")
-        network, report = transformers.AutoModelForCausalLM.from_pretrained(
+        network, report = getattr(transformers, kind).from_pretrained(
             source, dtype=dtype, trust_remote_code=False, output_loading_info=True
         )
         if report["missing_keys"]:  # transformers would fill them with random numbers
@@ -104,7 +107,7 @@ def load_model(name: str, device: str = "auto", precision: str = "auto") -> Lang
         cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
         raise Refusal(
             f"Cannot load {name}: {cause}. Give the hub name or the folder of a causal language "
-            "model."
+            f"model{' with a reward head' if reward_head else ''}."
         ) from error
     revision = _hash_folder(folder) if folder.is_dir() else _commit(name)
     return LanguageModel(network.to(place).eval().requires_grad_(False), tokenizer, name, revision)

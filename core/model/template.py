@@ -59,6 +59,10 @@ class Template:
         """The tokens of a given answer. A transcript has a space after `Assistant:`."""
         return self._encode(text if self.is_chat or text[:1].isspace() else f" {text}")
 
+    def conversation(self, messages: Messages) -> Tokens:
+        """The tokens of a finished conversation, as a reward model is given it."""
+        return self._encode(self._render(messages, answering=False))
+
     def _find_prefix(self, messages: Messages) -> Tokens:
         contexts = [self._context(messages, probe) for probe in PROBES]
         shared = takewhile(lambda column: len(set(column)) == 1, zip(*contexts, strict=False))

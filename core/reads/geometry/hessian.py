@@ -7,6 +7,7 @@ from pydantic import Field
 from core.geometry.hessian import Spectrum, spectrum_from_products
 from core.protocol.curvature import fold_curvatures, summed_products
 from core.protocol.frames import frame_of, frame_task
+from core.protocol.gains import rung_seconds
 from core.protocol.gate import Gate
 from core.protocol.intervals import Bootstrap, with_bounds
 from core.protocol.map_gates import grouped_folds
@@ -41,6 +42,7 @@ def _tasks(study: Study) -> list[Task]:
     settings=HessianSettings,
     needs=TRAITS,
     builds_on=_tasks,
+    seconds=lambda study: 2 * rung_seconds(study, "context"),
 )
 def hessian(study: Study) -> Findings:
     """The spectrum of Σ^½ H Σ^½ / σ, where H is the trait's Hessian averaged over held-out rows,

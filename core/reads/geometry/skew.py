@@ -1,14 +1,15 @@
 """`skew`: whether the preferences between answers have a part that no score can express."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import xarray as xr
 from pydantic import Field
 
 from core.geometry import SkewResult
-from core.geometry.preference_fit import fit_preferences
-from core.geometry.skew import LEAST_MATCHES
+from core.geometry.preference_fit import Masks, fit_preferences
+from core.geometry.skew import LEAST_MATCHES, inner_masks, match_codes
 from core.protocol.folds import grouped_split
 from core.protocol.gate import Gate, certified
 from core.protocol.intervals import Bootstrap, with_bounds
@@ -19,6 +20,7 @@ from core.protocol.study import Study
 from data import Refusal
 
 INNER_FOLDS = 3
+LEAST_INNER_PAIRS = 50
 ENOUGH_PAIRS = 200
 NEGLIGIBLE_GAP = 0.02
 
@@ -51,8 +53,8 @@ def skew(study: Study) -> Findings:
         train, test = (
             pairs[_within(pairs, rows[fold])] for rows in (study.split.train, study.split.test)
         )
-        inner = _inner_masks(study, study.split.train[fold], train)
-        if inner is not None and len(test):
+        if len(test) and len(np.unique(match_codes(train))) >= LEAST_MATCHES:
+            inner = _inner_masks(study, study.split.train[fold], train)
             rng = study.rng("planes", fold)
             fits.append(fit_preferences(take, train, inner, study.settings.rank, proj_dim, rng))
             margins.append(fits[-1].margins(take, test))
@@ -84,20 +86,17 @@ def _fit_pairs(study: Study) -> np.ndarray:
 
 
 def _within(pairs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return np.isin(pairs, rows).all(axis=1)
+    return np.isin(pairs[:, 0], rows) & np.isin(pairs[:, 1], rows)
 
 
-def _inner_masks(
-    study: Study, rows: np.ndarray, pairs: np.ndarray
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """Which training pairs fit and which validate, by whole groups; None if either are too few."""
-    try:
-        split = grouped_split(rows, study.units, INNER_FOLDS, study.rng("inner folds"))
-    except Refusal:
-        return None
-    masks = [(_within(pairs, train), _within(pairs, test)) for train, test in split]
-    best = max(masks, key=lambda both: min(mask.sum() for mask in both))
-    return best if min(mask.sum() for mask in best) >= LEAST_MATCHES else None
+def _inner_masks(study: Study, rows: np.ndarray, pairs: np.ndarray) -> Masks:
+    """Which training pairs fit and which validate: by whole groups, where that leaves enough."""
+    with suppress(Refusal):
+        for train, test in grouped_split(rows, study.units, INNER_FOLDS, study.rng("inner folds")):
+            masks = _within(pairs, train), _within(pairs, test)
+            if min(mask.sum() for mask in masks) >= LEAST_INNER_PAIRS:
+                return masks
+    return inner_masks(pairs, study.rng("inner pairs"))
 
 
 def _pair_weights(
