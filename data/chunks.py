@@ -91,7 +91,9 @@ def _prepared(variable: xr.Variable) -> xr.Variable:
     variable.attrs = {key: value for key, value in variable.attrs.items() if key != "_FillValue"}
     if variable.dtype.kind in "OSUT":
         text = variable.values.astype(np.dtypes.StringDType()).astype(object)
-        variable = variable.copy(data=np.where(pd.isna(variable.values), "", text))
+        text = np.where(pd.isna(variable.values), "", text)
+        # xarray takes an empty array of objects for one of floats.
+        variable = variable.copy(data=text if text.size else text.astype(np.dtypes.StringDType()))
     if variable.dtype.kind == "b":  # as xarray's int8 form, which leaves a value free to fill with
         variable = variable.astype(np.int8)
         variable.attrs["dtype"] = "bool"
