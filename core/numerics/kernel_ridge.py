@@ -1,11 +1,12 @@
 """Ridge regression in the features of the Gaussian kernel exp(-‖u - v‖² / 2ℓ²)."""
 
 import math
+import operator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from core.numerics.device import Array, Device, namespace
+from core.numerics.device import Array, like, namespace
 from core.numerics.moments import spectrum_of
 from core.numerics.network import Network
 from core.numerics.ridge import Ridge
@@ -14,20 +15,20 @@ from core.numerics.sample import Sample
 
 @dataclass(frozen=True)
 class Features:
-    """`layer(u)`, whose inner products approximate the kernel, and the ridge fits upon it."""
+    """`layer.hidden(u) @ mixing`, whose inner products approximate the kernel, and ridge fits upon
+    them. `mixing` may be a number. The layer has no read-out until `network` gives it one."""
 
     layer: Network
+    mixing: Array | float
 
     @classmethod
     def fourier(
         cls, inputs: Array, count: int, length: float, rng: np.random.Generator
     ) -> "Features":
         """√(2/count) cos(u Ω + b), for Ω normal with deviation 1/ℓ and b uniform."""
-        device = Device.of(inputs)
-        frequencies = device.put(rng.standard_normal((inputs.shape[1], count)) / length)
-        phases = device.put(rng.uniform(0, 2 * math.pi, count))
-        readout = device.eye(count) * math.sqrt(2 / count)
-        return cls(Network("cosine", frequencies, phases, readout, device.zeros(count)))
+        frequencies = like(rng.standard_normal((inputs.shape[1], count)) / length, inputs)
+        phases = like(rng.uniform(0, 2 * math.pi, count), inputs)
+        return cls(Network("cosine", frequencies, phases, None, None), math.sqrt(2 / count))
 
     @classmethod
     def nystrom(
@@ -35,14 +36,15 @@ class Features:
     ) -> "Features":
         """K(u, L) K(L, L)^-½ for `count` landmarks L among the inputs. The root is taken on the
         kernel's range, so that repeated landmarks add nothing and do no harm."""
-        device, xp = Device.of(inputs), namespace(inputs)
-        landmarks, decay = inputs[device.put(rng.permutation(len(inputs))[:count])], 0.5 / length**2
+        xp, decay = namespace(inputs), 0.5 / length**2
+        landmarks = inputs[like(rng.permutation(len(inputs))[:count], inputs)]
         bias = -decay * xp.sum(landmarks * landmarks, axis=1)
         layer = Network("gaussian", 2 * decay * landmarks.T, bias, None, None, decay)
         values, vectors = spectrum_of(layer.hidden(landmarks))
-        return cls(
-            replace(layer, readout=vectors / xp.sqrt(values), offset=device.zeros(len(values)))
-        )
+        return cls(layer, vectors / xp.sqrt(values))
+
+    def __call__(self, inputs: Array) -> Array:
+        return _product(self.layer.hidden(inputs), self.mixing)
 
     def path(self, sample: Sample) -> Ridge:
         """Minimises Σ w ‖t - features(u) a - b‖² + penalty ‖a‖², for every penalty. It takes
@@ -51,7 +53,7 @@ class Features:
         mean_y = sample.weights @ sample.targets / total
         sums: list[Array] = [0, 0, 0]
         for number, block in enumerate(sample.blocks()):
-            root, features = xp.sqrt(block.weights)[:, None], self.layer(block.inputs)
+            root, features = xp.sqrt(block.weights)[:, None], self(block.inputs)
             if number == 0:  # near the mean, so that centring the sums cancels nothing
                 origin = block.weights @ features / block.weights.sum()
             features -= origin
@@ -67,4 +69,9 @@ class Features:
         """The fit at its penalty, as a function of the inputs."""
         coefficients = fit.weight.T
         offset = fit.mean_y - fit.mean_x @ coefficients
-        return replace(self.layer, readout=self.layer.readout @ coefficients, offset=offset)
+        return replace(self.layer, readout=_product(self.mixing, coefficients), offset=offset)
+
+
+def _product(first: Array | float, second: Array | float) -> Array:
+    scalar = isinstance(first, float) or isinstance(second, float)
+    return operator.mul(first, second) if scalar else operator.matmul(first, second)

@@ -108,7 +108,7 @@ def rung_seconds(study: Study, arm: str) -> float:
     rank = min(store.dim, n)
     k = min(INPUT_COMPONENTS, rank)
     m = min(OUTPUT_COMPONENTS, store.dim, np.inf if settings.basis == "ambient" else settings.basis)
-    features, epochs = n_features(study, int(n)), 20
+    features, epochs = n_features(study, int(n), int(k)), 20
     linear = n * store.dim * (5 * rank + 60 * m) + 6 * rank**3 + 8000 * store.dim * rank
     kernels = 12 * (n * features * (3 * features + 2 * k + 4 * m) + 12 * features**3)
     network = SEEDS * epochs * n * mlp_width(study, int(k)) * (4 * k + 6 * m + 600)

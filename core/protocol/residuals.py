@@ -43,26 +43,24 @@ class Encoder:
 
     @classmethod
     def of(
-        cls, study: Study, inputs: Inputs, blocks: Sequence[Ridge], train: np.ndarray
+        cls, study: Study, blocks: Sequence[tuple[Inputs, Ridge]], train: np.ndarray
     ) -> "Encoder":
-        """From the ridge fit of each of the input's tables, which have equal shares of the norm."""
+        """Of inputs side by side, each with its own ridge fit. They have equal shares of ‖u‖²."""
         device, xp = study.device, study.device.xp
         projections, centres = [], []
-        for index, (table, at, fit) in enumerate(
-            zip(inputs.tables, inputs.positions, blocks, strict=True)
-        ):
-            first = np.sort(np.unique(at[train], return_index=True)[1])
-            sampled = at[train][study.rng("encoder").permutation(first)[:SAMPLED_INPUTS]]
+        for index, (inputs, fit) in enumerate(blocks):
+            distinct = train[np.unique(inputs.content[train], return_index=True)[1]]
+            sampled = study.rng("encoder").permutation(distinct)[:SAMPLED_INPUTS]
             loadings = fit.loadings[:, : INPUT_COMPONENTS // len(blocks)]
-            scores = to_numpy((table.take(sampled) - fit.mean_x) @ loadings)
+            scores = to_numpy((inputs.take(sampled) - fit.mean_x) @ loadings)
             centre = np.median(scores, axis=0)
             typical = np.median(squared_norms(scores - centre)) * len(blocks)
             scale = _signs(scores - centre) / np.sqrt(typical or 1)
-            projection = device.zeros(inputs.dim, len(scale))
-            projection[index * table.dim : (index + 1) * table.dim] = loadings * device.put(scale)
+            projection = device.zeros(len(blocks) * inputs.dim, len(scale))
+            projection[index * inputs.dim : (index + 1) * inputs.dim] = loadings * device.put(scale)
             projections.append(projection)
             centres.append(device.put(centre * scale))
-        mean = xp.concat([fit.mean_x for fit in blocks])
+        mean = xp.concat([fit.mean_x for _, fit in blocks])
         return cls(mean, xp.concat(projections, axis=1), xp.concat(centres))
 
 

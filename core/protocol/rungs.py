@@ -10,6 +10,7 @@ from core.numerics.device import Array, Device
 from core.numerics.network import Network
 from core.numerics.ridge import Ridge
 from core.protocol.fits import PerFold, answer_basis, fitted_ridge, pieces_of, ridge_fits
+from core.protocol.packing import packed, unpacked
 from core.protocol.residuals import Encoder, Regression, Residuals
 from core.protocol.settings import STITCH
 from core.protocol.steps import Pieces, Task, shared_fit
@@ -62,8 +63,8 @@ class Bend:
 
 def encoder_of(study: Study, arm: str, fold: int) -> Encoder:
     blocks = ("prefix_end", "bare_query") if arm == STITCH else (arm,)
-    fits = [ridge_fits(study, block)[fold] for block in blocks]
-    return Encoder.of(study, study.inputs(arm), fits, study.split.train[fold])
+    fits = [(study.inputs(block), ridge_fits(study, block)[fold]) for block in blocks]
+    return Encoder.of(study, fits, study.split.train[fold])
 
 
 def residuals_of(study: Study, arm: str, fold: int) -> Residuals:
@@ -76,10 +77,14 @@ def ridge_tasks(study: Study, arm: str) -> list[Task]:
     return [fitted_ridge.task(study, arm, False)]
 
 
-@shared_fit("rungs", builds_on=ridge_tasks, version=2)
+@shared_fit("rungs", builds_on=ridge_tasks, version=4)
 def fitted_rungs(study: Study, arm: str) -> Pieces:
     """Each fold's bends; per (fold, rung) the `inner_gain` and whether it `converged`; and per
     fold whether it had groups enough to be `tunable`."""
+    return packed(_fitted_folds(study, arm), apart=("inner_gain", "converged", "tunable"))
+
+
+def _fitted_folds(study: Study, arm: str) -> Pieces:
     for fold in study.each(range(len(study.split))):
         problem = residuals_of(study, arm, fold)
         tuner = Tuner(problem, problem.answers)
@@ -112,7 +117,7 @@ def _part(arrays: Arrays, name: str) -> Arrays:
 def bends(study: Study, arm: str, rung: str, device: Device | None = None) -> list[Bend]:
     """A rung's bend in each fold, or that of `STRAIGHTENED` or one of `SEED_NAMES`. On a torch
     `device` it can be differentiated."""
-    arrays, device = fitted_rungs(study, arm), device or study.device
+    arrays, device = unpacked(fitted_rungs(study, arm)), device or study.device
     parts = [(Encoder, "encoder"), (Network, f"{rung}-network"), (Refit, f"{rung}-refit")]
     return list(map(Bend, *(PerFold(kind, _part(arrays, name), device) for kind, name in parts)))
 

@@ -29,10 +29,10 @@ LEAST_EVIDENCE = 2.0
 FURTHER_STEPS = 0.25
 
 
-def n_features(study: Study, n_inputs: int) -> int:
+def n_features(study: Study, n_inputs: int, n_components: int) -> int:
     """How many random features or landmarks a kernel rung has."""
-    most = 256 if study.settings.quick else 512 if n_inputs < 8192 else 1024
-    return min(most, 2 * n_inputs)
+    most = 128 if study.settings.quick else 512 if n_inputs < 8192 else 1024
+    return min(most, max(256, 16 * n_components), 2 * n_inputs)
 
 
 def mlp_width(study: Study, n_components: int) -> int:
@@ -102,7 +102,8 @@ class Tuner:
     def _kernel(self, rung: str) -> Candidate:
         """The first inner fold chooses the length, and all of them the penalty."""
         make = Features.fourier if rung == "rff" else Features.nystrom
-        everything, count = self.learning[-1], n_features(self.study, len(self.learning[-1]))
+        everything = self.learning[-1]
+        count = n_features(self.study, *everything.inputs.shape)
 
         @cache
         def features(length: int) -> Features:
@@ -155,7 +156,7 @@ def _penalty_path(
     """The validation error at each of `PENALTIES`, and the fit at any of them."""
     fit = features.path(learning)
     fits = [fit.at(penalty * len(learning)) for penalty in PENALTIES]
-    coordinates = fit.coordinates(features.layer(validation.inputs))
+    coordinates = fit.coordinates(features(validation.inputs))
     errors = np.array([validation.error(at.from_coordinates(coordinates)) for at in fits])
     return errors, lambda index: features.network(fits[index])
 

@@ -122,7 +122,7 @@ def _of_fold(study: Study, fold: int, scored: np.ndarray) -> dict[str, Any]:
     direct = _regression(study, ends, answers, train, basis).fit
     second = _regression(study, contexts, answers, train, basis).fit
     first = _regression(study, ends, contexts, train)
-    problem = Residuals(study, first, Encoder.of(study, ends, [first.fit], train))
+    problem = Residuals(study, first, Encoder.of(study, [(ends, first.fit)], train))
     tuned = Tuner(problem, problem.answers).best()
 
     def kept(y: Array) -> Array:
