@@ -1,5 +1,6 @@
 """`panel serve dashboard --args [STORE...]` runs these as the server starts and stops."""
 
+import logging
 import sys
 from typing import Any
 
@@ -15,6 +16,7 @@ SOURCES = sys.argv[1:]  # Panel sets `sys.argv` to the `--args` only while it ru
 def on_server_loaded(_context: Any) -> None:
     if access.has_login() and not pn.config.cookie_secret:
         sys.exit('eps: a login needs a secret. Add --cookie-secret "$(panel secret)".')
+    logging.getLogger("distributed").setLevel(logging.WARNING)
     try:
         app.start(Service(SOURCES))
     except Refusal as refusal:

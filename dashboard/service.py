@@ -1,7 +1,7 @@
 """What all visitors of one server share: its stores, its job queue, and results held in memory.
 
-Nothing here fits a map or hashes a store; that is the queue's work. `refresh`, `find` and
-`volunteer` read files, so pages call them in a thread.
+Nothing here fits a map or hashes a store; that is the queue's work. All but `compute` and
+the questions about jobs read files, so pages call them in a thread.
 """
 
 import itertools
@@ -17,7 +17,7 @@ from core.jobs.queue import Job, JobQueue
 from core.jobs.request import Request
 from core.protocol.study import Study
 from core.reads import read_named
-from data import Refusal, Store, open_store
+from data import Refusal, Store, attachments, open_store
 from data.bank import Bank
 from data.fingerprint import digest, file_states, remembered_hash
 
@@ -37,10 +37,10 @@ class Service:
         results: str | None = None,
         scheduler: str | None = None,
     ) -> None:
-        self.stores = _by_name(sources or BUILT_IN)
-        self.queue = JobQueue(scheduler)
         self._device, self._bank = device, Bank.at(results)
-        self._stamps = {name: _stamp(store) for name, store in self.stores.items()}
+        self.stores = _by_name(sources or BUILT_IN, self._bank)
+        self.queue = JobQueue(scheduler)
+        self._stamps = {name: self._stamp(store) for name, store in self.stores.items()}
         self._held: OrderedDict[Request, xr.Dataset] = OrderedDict()
         self._looks: dict[Request, Job] = {}
         self._visits = itertools.count(1)
@@ -55,8 +55,9 @@ class Service:
 
     def refresh(self, store: str) -> None:
         """If the store was edited, open it again and forget all that was known of it."""
-        if (stamp := _stamp(self.stores[store])) != self._stamps[store]:
-            reopened = self.stores[store].reopened()
+        if (stamp := self._stamp(self.stores[store])) != self._stamps[store]:
+            reopened = open_store(self.stores[store].path, self._bank.root)
+            reopened.name = store
             with self._lock:
                 self._held.clear()
                 self._looks.clear()
@@ -114,16 +115,16 @@ class Service:
             while sum(held.nbytes for held in self._held.values()) > MOST_HELD_BYTES:
                 self._held.popitem(last=False)
 
+    def _stamp(self, store: Store) -> str:
+        folders = [store.path, *attachments.paths_for(store.path, self._bank.root)]
+        return digest([file_states(folder) for folder in folders])
 
-def _stamp(store: Store) -> str:
-    return digest(file_states(store.path))
 
-
-def _by_name(sources: Sequence[str]) -> dict[str, Store]:
+def _by_name(sources: Sequence[str], bank: Bank) -> dict[str, Store]:
     """Each store under a name of its own: its folder's, numbered where that is taken."""
     stores: dict[str, Store] = {}
     for source in dict.fromkeys(sources):
-        store = open_store(source)
+        store = open_store(source, bank.root)
         taken = {*stores, *(name for name in BUILT_IN if name != source)}
         numbered = (f"{store.name} ({number})" for number in itertools.count(2))
         store.name = next(

@@ -73,7 +73,7 @@ class View:
 
     @property
     def search(self) -> str:
-        """The query string: the store, tab, layer and folds, and whatever else is not the default."""
+        """The query string: store, tab, layer and folds, and whatever else is not the default."""
         defaults = self.of(self.store).settings
         settings = {
             name: "true" if value is True else value

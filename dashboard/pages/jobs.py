@@ -21,7 +21,6 @@ CHIPS = {
 
 class JobsTab:
     takes_map = False
-    requests: tuple[Request, ...] = ()
 
     def __init__(self, service: Service, view: View) -> None:
         self._service = service
@@ -31,6 +30,9 @@ class JobsTab:
         about = "Everyone on this server shares one queue. Closing the page stops nothing."
         heading = pane(tag("div.heading", tag("h1", "Jobs"), tag("p", about)))
         self.layout = box("tab", box("head", heading), self._list)
+
+    def prepare(self) -> list[Request]:
+        return []
 
     async def refresh(self) -> None:
         jobs = [job for job in self._service.queue.jobs() if not job.look_only or job.error]

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import xarray as xr
@@ -16,12 +17,13 @@ log = logging.getLogger(__name__)
 
 
 class Lookup:
-    """After `update`: a `result`, or a `job` at work on one, or the `problem`, or none of them."""
+    """After `prepare` and `update`: a `result`, a `job` at work on one, a `problem`, or none."""
 
     def __init__(
         self, service: Service, store: str, read: str, settings: Mapping[str, Any]
     ) -> None:
         self._service = service
+        self._request = partial(service.request, store, read, **settings)
         self.request: Request | None = None
         self.result: xr.Dataset | None = None
         self.job: Job | None = None
@@ -29,8 +31,11 @@ class Lookup:
         self.seconds: float | None = None
         self.problem = ""
         self._ended: list[Job] | None = None
+
+    def prepare(self) -> None:
+        """Check the request against the store. This may read files."""
         try:
-            self.request = service.request(store, read, **settings)
+            self.request = self._request()
         except Refusal as refusal:
             self.problem = str(refusal)
 
@@ -63,7 +68,7 @@ class Lookup:
         job, look = self._service.queue.job_for(self.request), self._service.look_for(self.request)
         self.job = None if job in ended or self._settled else job
         self.looking = look is not None and look not in ended and not look.ended.is_set()
-        if (last := job or look) and last.error:
+        if (last := job or look) and last.error and not self._settled:
             self.problem = str(last.error)
 
     def _load(self, request: Request, shown: bool) -> None:

@@ -44,10 +44,9 @@ class OverviewTab(QuestionTab):
         link = tag("a", QUESTIONS[question][1], href=self.view.at(question).search)
         return tag("header", tag("span.mark", question.upper()), tag("h3", link))
 
-    @property
-    def requests(self) -> list[Request]:
+    def prepare(self) -> list[Request]:
         """The maps, then the reads that are quick, then those that can be slow."""
         return sorted(
-            super().requests,
+            super().prepare(),
             key=lambda request: (request.read_name != "maps", request.read.seconds is not None),
         )

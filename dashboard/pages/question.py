@@ -26,17 +26,17 @@ QUESTIONS = {
     "q3": (
         "Channels",
         "What gets through to the answer?",
-        "How many directions each input can predict, and which traits are settled before the query.",
+        "How many directions each input predicts, and which traits are set before the query.",
     ),
     "q4": (
         "Null spaces",
         "What can a map not write, or not see?",
-        "The directions of the answer that a map cannot reach, and those of its input that it ignores.",
+        "The answer's directions that a map cannot reach, and the input's that it ignores.",
     ),
     "q5": (
         "Operator",
         "What does the map do to a direction?",
-        "Input and answer lie in one space, so a map can keep, scale, rotate or discard a direction.",
+        "Input and answer share a space, so a map can keep, scale, rotate or drop a direction.",
     ),
     "q6": (
         "Linearity",
@@ -88,9 +88,10 @@ class QuestionTab:
         reads = (core.catalog()[slot.card.read] for slot in self.slots)
         return any("map" in read.settings.model_fields for read in reads)
 
-    @property
-    def requests(self) -> list[Request]:
-        """What its cards show, in the order in which to compute it."""
+    def prepare(self) -> list[Request]:
+        """What its cards show, in the order in which to compute it. This may read files."""
+        for lookup in self._lookups.values():
+            lookup.prepare()
         asked = dict.fromkeys(slot.lookup.request for slot in self.slots)
         return [request for request in asked if request]
 

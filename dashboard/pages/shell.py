@@ -70,7 +70,7 @@ class Shell:
         self._task = asyncio.current_task()
         with suppress(asyncio.CancelledError):
             try:
-                await asyncio.to_thread(self._prepare, self._view, list(self._tab.requests))
+                await asyncio.to_thread(self._prepare, self._view, self._tab)
                 while True:
                     self._activity.object = self._activity_now()
                     await self._tab.refresh()
@@ -83,8 +83,9 @@ class Shell:
             self._task.cancel()
             self._task = None
 
-    def _prepare(self, view: View, requests: list[Any]) -> None:
+    def _prepare(self, view: View, tab: Any) -> None:
         self._service.refresh(view.store.name)
+        requests = tab.prepare()
         if view.store.name in BUILT_IN and view.is_default:
             self._service.volunteer(requests, urgent=True)
             volunteer_all(self._service, view)

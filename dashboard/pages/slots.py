@@ -1,5 +1,6 @@
 """A card's place on a page: empty, then waiting, then filled."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from dashboard.pages.lookup import Lookup, explained
 from dashboard.pages.markup import Markup, button, joined, pane, tag
 from dashboard.view import View
 
+BREATH_SECONDS = 0.005  # between two cards, in which the server sends one and serves others
 LONG_SECONDS = 60
 FASTER_BASIS = 64
 LookupOf = Callable[[str, int], Lookup]
@@ -42,7 +44,9 @@ class Slot:
         state = tuple((id(one.result), one.wanting) for one in (lookup, *others))
         if state != self._drawn:
             self._drawn = state
+            self._status.object = self._status_now()
             self.layout.objects = self._parts()
+            await asyncio.sleep(BREATH_SECONDS)
         self._status.object = self._status_now()
 
     def _frame(self, *parts: Any) -> pn.Column:
@@ -102,11 +106,8 @@ class Slot:
         if seconds > LONG_SECONDS and view.settings["basis"] == "ambient":
             smaller = view.having(basis=FASTER_BASIS).search
             faster.append(tag("a", f"the top {FASTER_BASIS} answer components", href=smaller))
-        offer = (
-            [" For a faster look, try ", faster[0], " or " * len(faster[1:]), *faster[1:], "."]
-            if faster
-            else []
-        )
+        either = Markup(" or ".join(faster))
+        offer = [" For a faster look, try ", either, "."] if faster else []
         return joined([f"It takes about {duration(seconds)} on two CPU cores.", *offer])
 
 

@@ -97,11 +97,14 @@ def overlaid(layers: list[Figure], xlabel: str, ylabel: str, **axes: Any) -> Fig
 
 
 def rule(*, x: float | None = None, y: float | None = None, look: Look | None = None) -> Figure:
-    """A reference line across the figure, to combine with `*`. A named look joins the legend."""
+    """A reference line, to combine with `*`. A named one joins the legend and is kept in view."""
     look = look or Look("", MUTED)
     kind, place = (hv.HLine, y) if x is None else (hv.VLine, x)
     return kind(float(place or 0), label=literal(look.name)).opts(
-        color=look.color, line_dash=look.dash, line_width=1.25 if look.name else 0.75
+        color=look.color,
+        line_dash=look.dash,
+        line_width=1.25 if look.name else 0.75,
+        apply_ranges=bool(look.name),
     )
 
 
