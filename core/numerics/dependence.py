@@ -16,16 +16,15 @@ from core.numerics.ridge import inverse_deviation
 NEGLIGIBLE = 1e-10
 
 
-def leading_scores(x: Array, most: int) -> tuple[Array, int]:
-    """The z-scored rows of x (n, d) on their top `most` principal axes, and the number of axes."""
+def principal_scores(x: Array) -> Array:
+    """The z-scored rows of x (n, d) on their principal axes, by falling variance: (n, rank)."""
     xp = namespace(x)
     mean = xp.mean(x, axis=0)
     z = (x - mean) * inverse_deviation(xp.var(x, axis=0), mean)
     if len(z) < z.shape[1]:
         spectrum, vectors = spectrum_of(z @ z.T)
-        return vectors[:, :most] * xp.sqrt(spectrum[:most]), len(spectrum)
-    spectrum, vectors = spectrum_of(z.T @ z)
-    return z @ vectors[:, :most], len(spectrum)
+        return vectors * xp.sqrt(spectrum)
+    return z @ spectrum_of(z.T @ z)[1]
 
 
 @dataclass(frozen=True)
@@ -142,10 +141,10 @@ def _inverse_leverage(projection: Projection) -> Array:
 
 def wild_bootstrap(
     projection: Projection, hollow: Array, residuals: Array, signs: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """Σ Aᵢⱼ rᵢ·rⱼ / n², and the same with rᵢ/√Mᵢᵢ times each column of `signs` (n, draws)."""
+) -> np.ndarray:
+    """Σ Aᵢⱼ rᵢ·rⱼ / n², then the same with rᵢ/√Mᵢᵢ times each column of `signs` (n, draws)."""
     xp = namespace(hollow)
     terms = hollow * (residuals @ residuals.T)
     flips = like(signs, hollow) * xp.sqrt(_inverse_leverage(projection))[:, None]
-    null = xp.sum(flips * (terms @ flips), axis=0)
-    return float(xp.sum(terms)) / len(terms) ** 2, to_numpy(null) / len(terms) ** 2
+    null = to_numpy(xp.sum(flips * (terms @ flips), axis=0))
+    return np.append(float(xp.sum(terms)), null) / len(terms) ** 2

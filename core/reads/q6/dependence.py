@@ -8,8 +8,8 @@ from core.numerics.dependence import (
     distances,
     gaussian_kernel,
     hollow_kernels,
-    leading_scores,
     plain_dependence,
+    principal_scores,
     wild_bootstrap,
 )
 from core.numerics.device import Array
@@ -19,8 +19,10 @@ from core.protocol.gate import Gate
 from core.protocol.map_gates import SIGNIFICANCE
 from core.protocol.nulls import holm, p_value
 from core.protocol.settings import ArmDrawSettings
+from core.protocol.states import memory_budget
 from core.protocol.steps import Findings, Task, read
 from core.protocol.study import Study
+from data import Refusal
 
 TESTS = ("hsic", "dcor")
 LEAST_FREEDOM = 20
@@ -28,6 +30,7 @@ LEAST_FREEDOM = 20
 ROW_LIMITS = (4000, 8192)
 ROWS_PER_DIMENSION = 2.25
 QUICK_ROWS = 1500
+BYTES_PER_PAIR = 12 * 8
 FLOAT64_FLOPS = 8e10
 
 
@@ -65,7 +68,7 @@ def dependence(study: Study) -> Findings:
     )
     result["p_holm"] = result["p_value"].copy(data=holm(result["p_value"].values))
     least_p = int(result["p_value"].count()) / (1 + study.settings.draws)
-    result["verdict"] = ("arm", [_verdict(p, least_p) for p in result["p_holm"].values])
+    result["verdict"] = ("arm", [_verdict(result.sel(arm=arm), least_p) for arm in study.arms])
     result.attrs |= {"significance": SIGNIFICANCE, "least_freedom": LEAST_FREEDOM}
     gates = [
         gate(result.sel(arm=arm), arm)
@@ -78,36 +81,52 @@ def dependence(study: Study) -> Findings:
 def _of_arm(study: Study, arm: str) -> xr.Dataset:
     device, sample = study.device.at("float64"), distinct_rows(study, arm, most_rows(study))
     n, y = len(sample.x), device.put(sample.y)
+    # Fewer rows would be another result, so the budget cannot choose their number.
+    if n > ROW_LIMITS[0] and BYTES_PER_PAIR * n**2 > memory_budget():
+        raise Refusal(
+            f"Testing {n:,} rows takes {BYTES_PER_PAIR * n**2 / 1e9:.1f} GB, which is over the "
+            "memory budget. Raise EPS_MEMORY_GB, or set quick."
+        )
     if (basis := answer_basis(study, 0, whole=True)) is not None:
         y = y @ device.put(basis)
-    scores, rank = leading_scores(device.put(sample.x), n // 2)
-    projection = Projection.off(scores, sample.factors)
-    observed, null = np.full(2, np.nan), np.full((2, study.settings.draws), np.nan)
-    plain = np.full((2, 2), np.nan)
+    scores = principal_scores(device.put(sample.x))
+    used, dropped = scores[:, : n // 2], scores[:, n // 2 :]
+    projection = Projection.off(used, sample.factors)
+    # Per test, the statistic and then its null draws: of the answers, and of the dropped input.
+    found, control = np.full((2, len(TESTS), 1 + study.settings.draws), np.nan)
+    plain = np.full((len(TESTS), 2), np.nan)
     if projection.freedom >= LEAST_FREEDOM:
-        residuals, kernels = projection.residuals(y), _kernels(scores)
+        residuals, kernels = projection.residuals(y), _kernels(used)
         plain[:] = list(map(plain_dependence, kernels, _kernels(residuals)))
         signs = study.rng("signs", arm).choice([-1.0, 1.0], (n, study.settings.draws))
         for test, hollow in enumerate(study.each(hollow_kernels(projection, kernels))):
-            observed[test], null[test] = wild_bootstrap(projection, hollow, residuals, signs)
-    spread = null.std(axis=1)
+            found[test] = wild_bootstrap(projection, hollow, residuals, signs)
+            if dropped.shape[1]:
+                control[test] = wild_bootstrap(projection, hollow, projection @ dropped, signs)
+    spread = found[:, 1:].std(axis=1)
     return xr.Dataset(
         {
-            "p_value": ("test", np.where(np.isfinite(spread), p_value(observed, null.T), np.nan)),
-            "statistic": ("test", observed),
-            "null": (("test", "draw"), null),
+            "p_value": ("test", _p_values(found)),
+            "p_control": ("test", _p_values(control)),
+            "statistic": ("test", found[:, 0]),
+            "null": (("test", "draw"), found[:, 1:]),
             # The null's mean is 0, since the kernel has no diagonal.
-            "z_score": ("test", observed / np.where(spread > 0, spread, np.nan)),
+            "z_score": ("test", found[:, 0] / np.where(spread > 0, spread, np.nan)),
             "hsic": plain[0, 0],
             "hsic_normalised": plain[0, 1],
             "dcor": plain[1, 1],
             "n_rows": n,
             "n_available": sample.available,
-            "n_components": scores.shape[1],
-            "input_rank": rank,
+            "n_components": used.shape[1],
+            "input_rank": scores.shape[1],
             "residual_df": projection.freedom,
         }
     )
+
+
+def _p_values(statistics: np.ndarray) -> np.ndarray:
+    p = p_value(statistics[:, 0], statistics[:, 1:].T)
+    return np.where(np.isfinite(statistics).all(axis=1), p, np.nan)
 
 
 def _kernels(points: Array) -> list[Array]:
@@ -115,11 +134,15 @@ def _kernels(points: Array) -> list[Array]:
     return [gaussian_kernel(apart), -apart]
 
 
-def _verdict(p_holm: np.ndarray, least_p: float) -> str:
-    if np.isnan(p_holm).all():
+def _rejects(p_values: xr.DataArray) -> bool:
+    return bool((p_values <= SIGNIFICANCE).any())
+
+
+def _verdict(found: xr.Dataset, least_p: float) -> str:
+    if not found["p_value"].count():
         return "not applicable"
-    if np.nanmin(p_holm) <= SIGNIFICANCE:
-        return "nonlinear"
+    if _rejects(found["p_holm"]):
+        return "withheld" if _rejects(found["p_control"]) else "nonlinear"
     return "none found" if least_p <= SIGNIFICANCE else "inconclusive"
 
 
@@ -139,15 +162,20 @@ def _applicable(found: xr.Dataset, arm: str) -> Gate:
 
 
 def _whole_input(found: xr.Dataset, arm: str) -> Gate:
+    """Components that are dropped stay in the residuals. On real states they curve with those
+    that are kept, and then even an exactly linear answer is rejected."""
     used, rank = int(found["n_components"]), int(found["input_rank"])
     if used == rank:
         return Gate("Whole input", "pass", used, f"All {used:,} input directions are used.", arm)
-    sentence = (
-        f"With {int(found['n_rows']):,} rows, the input is its top {used:,} components. A finding "
-        "may be a linear effect of the others, if they curve with these. Twice as many distinct "
-        "inputs as dimensions would settle that."
-    )
-    return Gate("Whole input", "caution", used, sentence, arm)
+    sentence = f"With {int(found['n_rows']):,} rows, the input is its top {used:,} components."
+    misled = _rejects(found["p_holm"]) and _rejects(found["p_control"])
+    if misled:
+        sentence += (
+            " The test then also rejects a linear function of the whole input "
+            f"(p = {float(found['p_control'].min()):.3f}), so its finding shows no nonlinearity."
+        )
+    sentence += " Twice as many distinct inputs as dimensions would let it use them all."
+    return Gate("Whole input", "fail" if misled else "caution", used, sentence, arm)
 
 
 def _all_rows(found: xr.Dataset, arm: str) -> Gate:

@@ -1,0 +1,252 @@
+"""`bilinear`: how many prefix x query channels the additive stitch lacks, and what they close."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from core.protocol import arms, folds
+from core.protocol.gains import rung_seconds
+from core.protocol.gate import Gate
+from core.protocol.intervals import Bootstrap, with_bounds
+from core.protocol.map_gates import MOST_SEEN_SHARE, directions_gate, grouped_folds
+from core.protocol.predictions import held_out, scored
+from core.protocol.rank_sweep import RANKS, n_seeds, swept_ranks
+from core.protocol.residuals import OUTPUT_COMPONENTS
+from core.protocol.scores import Errors
+from core.protocol.settings import STITCH, DrawSettings
+from core.protocol.steps import TRAITS, Findings, Task, read
+from core.protocol.study import Study
+
+# What the channels' gain is set against: the arm and the map, and their name in a sentence.
+REFERENCES = {
+    "mlp": (STITCH, "mlp", "The stitch's MLP"),
+    "context": ("context", "ridge", "The context's ridge map"),
+}
+SIDES = ["prefix", "query", "answer"]
+# Ranks whose R² differ by less than this are tied, however surely they differ.
+LEAST_GAIN = 1e-4
+LEAST_AGREEMENT = 0.8
+MOST_PREFIX_SHARE = 0.5
+
+
+def _tasks(study: Study) -> list[Task]:
+    references = [scored.task(study, arm, kind) for arm, kind, _ in REFERENCES.values()]
+    return [swept_ranks.task(study), scored.task(study, STITCH, "ridge"), *references]
+
+
+def _seconds(study: Study) -> float:
+    """Per fold: the additive fits, and a path of decays for each seed and one to tune. Then the
+    stitch's networks, which may be cached already."""
+    store, basis = study.store, study.settings.basis
+    n, entries = store.n_rows, store.sizes["prefix"] + store.sizes["query"]
+    span = min(entries, 2 * store.dim)
+    outputs = min(OUTPUT_COMPONENTS, store.dim if basis == "ambient" else min(basis, store.dim))
+    step = 2 * RANKS[-1] * (n * (1200 + 2 * outputs) + 4 * entries * span)
+    flops = 80 * (1 + n_seeds(study)) * step + 100 * entries * span**2
+    return study.settings.n_folds * (0.2 + flops / 1.2e11) + rung_seconds(study, STITCH)
+
+
+@read(
+    "bilinear",
+    question="q2",
+    asks="Through how many channels does the query modulate the prefix?",
+    settings=DrawSettings,
+    needs=arms.NEEDS[STITCH],
+    uses=TRAITS,
+    builds_on=_tasks,
+    seconds=_seconds,
+)
+def bilinear(study: Study) -> Findings:
+    """answer = A p + B q + Σᵢ (uᵢᵀp)(vᵢᵀq) wᵢ, at each rank, on the ladder's folds."""
+    result = by_rank(study)
+    rank = int(result["selected_rank"])
+    result = result.merge(_shares_closed(study)).merge(_channels(study, rank))
+    result.attrs |= {
+        "least_gain": LEAST_GAIN,
+        "least_agreement": LEAST_AGREEMENT,
+        "most_prefix_share": MOST_PREFIX_SHARE,
+    }
+    gates = [grouped_folds(study), directions_gate(study.split, "channels"), _seen_inputs(study)]
+    gates += [_signal(result.sel(rank=rank)), _convergence(result)]
+    gates += [_reference(result.sel(reference=name)) for name in REFERENCES]
+    return result, [*gates, *([_agreement(result), _one_prefix(result)] if rank else [])]
+
+
+def _errors(study: Study, saved: np.ndarray) -> Errors:
+    """Of the stitch's ridge map, less what the channels `saved` (scored row, ...)."""
+    additive, column = held_out(study, STITCH).errors, (-1, *[1] * (saved.ndim - 1))
+    sst = np.broadcast_to(additive.sst.reshape(column), saved.shape)
+    return Errors(additive.sse.reshape(column) - saved, sst)
+
+
+def by_rank(study: Study) -> xr.Dataset:
+    """R² at each rank, averaged over seeds, and the least rank within a standard error of the best.
+
+    That error is of the paired difference. The error of R² itself is mostly the luck of the
+    held-out groups, which every rank shares.
+    """
+    swept, bootstrap = swept_ranks(study), Bootstrap.over(study, study.split.scored)
+    errors, by_seed = _errors(study, swept["saved"].mean(axis=2)), _errors(study, swept["saved"]).r2
+    r2, resampled = errors.r2, errors.resampled_r2(bootstrap)
+    best = int(np.argmax(r2))
+    error = np.ma.masked_invalid(resampled - resampled[:, [best]]).std(axis=0).filled(np.nan)
+    tied = ~(r2[best] - r2 > np.maximum(error, LEAST_GAIN))
+    return xr.Dataset(
+        {
+            "r2": ("rank", r2),
+            "r2_interval": with_bounds("rank", bootstrap.interval(resampled)),
+            "gain": ("rank", r2 - r2[0]),
+            "gain_interval": with_bounds("rank", bootstrap.interval(resampled - resampled[:, :1])),
+            "standard_error": ("rank", error),
+            "best_rank": RANKS[best],
+            "selected_rank": RANKS[int(np.argmax(tied))],
+            "r2_seed": (("rank", "seed"), by_seed),
+            "seed_spread": (
+                "rank",
+                by_seed.std(axis=1, ddof=1) if n_seeds(study) > 1 else r2 * np.nan,
+            ),
+            "live_channels": ("rank", swept["live"].mean(axis=(0, 2))),
+            "converged": ("rank", swept["converged"].all(axis=(0, 2))),
+            "decay": ("fold", swept["decay"]),
+        },
+        {"rank": list(RANKS), "fold": np.arange(len(study.split))},
+    )
+
+
+def _shares_closed(study: Study) -> xr.Dataset:
+    """gain(rank) over each reference's gain on the stitch's ridge map; NaN unless that is sure."""
+    bootstrap = Bootstrap.over(study, study.split.scored)
+    errors = _errors(study, swept_ranks(study)["saved"].mean(axis=2))
+    r2, resampled, found = errors.r2, errors.resampled_r2(bootstrap), []
+    for arm, kind, _ in REFERENCES.values():
+        reference = held_out(study, arm, kind).errors
+        gap, gaps = reference.r2 - r2[0], reference.resampled_r2(bootstrap) - resampled[:, 0]
+        bounds = bootstrap.interval(gaps)
+        sure = bounds[0] > LEAST_GAIN and reference.r2 > 0
+        shares = (resampled - resampled[:, :1]) / np.where(sure & (gaps > 0), gaps, np.nan)[:, None]
+        variables = {
+            "reference_r2": reference.r2,
+            "reference_gain": gap,
+            "reference_gain_interval": with_bounds((), bounds),
+            "share_closed": ("rank", (r2 - r2[0]) / (gap if sure else np.nan)),
+            "share_closed_interval": with_bounds("rank", bootstrap.interval(shares)),
+        }
+        found.append(xr.Dataset(variables))
+    return xr.concat(found, "reference", data_vars="all").assign_coords(reference=list(REFERENCES))
+
+
+def _channels(study: Study, rank: int) -> dict[str, Any]:
+    """The selected rank's channels, from the fold whose channels agree best with the others'."""
+    swept, indices = swept_ranks(study), range(len(study.split))
+    directions = [swept[f"directions-{fold}-{rank}"] for fold in indices]
+    agreement = [_best_matches(directions, fold) for fold in indices]
+    fold = max(indices, key=lambda fold: (np.nansum(agreement[fold]), len(directions[fold])))
+    (names, traits), (energy, prefix_share) = study.traits, swept[f"summary-{fold}-{rank}"].T
+    shown = _signed(directions[fold], traits)
+    variance = held_out(study, STITCH).errors.sst.mean()
+    return {
+        "channel": np.arange(1, len(shown) + 1),
+        "side": SIDES,
+        "trait": names,
+        "channel_fold": fold,
+        "channel_direction": (("channel", "side", "dim"), shown),
+        "channel_cosine": (("channel", "side", "trait"), shown @ traits),
+        "channel_share": ("channel", energy / variance),
+        "channel_agreement": ("channel", agreement[fold]),
+        "channel_prefix_share": ("channel", prefix_share),
+    }
+
+
+def _best_matches(directions: list[np.ndarray], fold: int) -> np.ndarray:
+    """Per channel of this fold, the mean over the other folds of the least |cosine| among u, v and
+    w with its best match there. NaN where there is no other fold."""
+    own = directions[fold]
+    matches = [
+        np.abs(np.einsum("isd,jsd->ijs", own, other)).min(axis=2).max(axis=1, initial=0)
+        for index, other in enumerate(directions)
+        if index != fold
+    ]
+    return np.mean(matches, axis=0, dtype=float) if matches else np.full(len(own), np.nan)
+
+
+def _signed(directions: np.ndarray, traits: np.ndarray) -> np.ndarray:
+    """The same channels, with v and w each towards its nearest trait, or else its largest entry."""
+    entries = directions @ traits if traits.size else directions
+    signs = np.where(entries.max(axis=2) + entries.min(axis=2) < 0, -1, 1)
+    signs[:, 0] = signs[:, 1] * signs[:, 2]
+    return directions * signs[..., None].astype(directions.dtype)
+
+
+def _seen_inputs(study: Study) -> Gate:
+    shares = {
+        what: folds.seen_share(study.split, study.inputs(arm).content)
+        for what, arm in (("query", "bare_query"), ("prefix", "prefix_end"))
+    }
+    what, share = max(shares.items(), key=lambda item: item[1])
+    sentence = f"{share:.0%} of held-out rows have a {what} that was also trained on"
+    if share <= MOST_SEEN_SHARE:
+        return Gate("Inputs seen in training", "pass", share, f"{sentence}.")
+    sentence += ", so part of the MLP's gain may be memory. Hold out both to rule that out."
+    return Gate("Inputs seen in training", "caution", share, sentence)
+
+
+def _signal(selected: xr.Dataset) -> Gate:
+    r2, (low, high) = float(selected["r2"]), selected["r2_interval"].values
+    sentence = (
+        f"Held-out R² at the selected rank is {r2:.3f} (95% interval {low:.3f} to {high:.3f})"
+    )
+    if low > 0:
+        return Gate("Held-out signal", "pass", r2, f"{sentence}.")
+    sentence += ", so prefix and query are not shown to predict anything. Add more of each."
+    return Gate("Held-out signal", "fail", r2, sentence)
+
+
+def _convergence(result: xr.Dataset) -> Gate:
+    late = result["rank"].values[~result["converged"].values]
+    if not len(late):
+        return Gate("Convergence", "pass", 0, "Every fit converged.")
+    sentence = (
+        f"Some fits of rank {', '.join(map(str, late))} were still improving at their last step, "
+        "so those scores may be low. Compare another seed."
+    )
+    return Gate("Convergence", "caution", len(late), sentence)
+
+
+def _reference(found: xr.Dataset) -> Gate:
+    reference, (low, high) = found["reference"].item(), found["reference_gain_interval"].values
+    name = "Nonlinear gain" if reference == "mlp" else "Gap to context"
+    gain = float(found["reference_gain"])
+    sentence = (
+        f"{REFERENCES[reference][2]} has R² {float(found['reference_r2']):.3f}, {gain:+.3f} on the "
+        f"additive model (95% interval {low:.3f} to {high:.3f})"
+    )
+    if found["share_closed"].count():
+        return Gate(name, "pass", gain, f"{sentence}.")
+    sentence += ". That is no sure gain, so no share of it is given. More groups would narrow it."
+    return Gate(name, "caution", gain, sentence)
+
+
+def _agreement(result: xr.Dataset) -> Gate:
+    agreement = result["channel_agreement"].values
+    steady = int((agreement >= LEAST_AGREEMENT).sum())
+    sentence = (
+        f"{steady} of {len(agreement)} channels recur in the other folds, with cosines of at least "
+        f"{LEAST_AGREEMENT}"
+    )
+    if steady == len(agreement):
+        return Gate("Channels recur", "pass", steady, f"{sentence}.")
+    sentence += ". Do not name the others by their traits."
+    return Gate("Channels recur", "caution", steady, sentence)
+
+
+def _one_prefix(result: xr.Dataset) -> Gate:
+    share = result["channel_prefix_share"].values
+    lone = int((share > MOST_PREFIX_SHARE).sum())
+    if not lone:
+        return Gate("Many prefixes", "pass", lone, "No channel rests on a single prefix.")
+    sentence = (
+        f"{lone} of {len(share)} channels mostly set one prefix, such as an empty one, against all "
+        "the rest. Filter it out to count the channels among the others."
+    )
+    return Gate("Many prefixes", "caution", lone, sentence)
