@@ -27,6 +27,7 @@ from core.protocol.steps import Pieces, Task, shared_fit
 from core.protocol.study import Study
 
 NULL_COMPONENTS = 24
+DRAWS_AT_ONCE = 25
 
 
 def whitened(study: Study, answers: Components, n: int) -> Whitening:
@@ -83,9 +84,8 @@ def scored_channels(study: Study, arm: str, draws: int) -> Pieces:
     """`r2` (components,), and `null` (draws, leading components)."""
     yield "r2", component_r2(held_out(study, arm), channels_of(study, arm))
     folds, sources = reduced_folds(study, arm), shuffled_rows(study, arm, draws)
-    width = study.store.n_rows * NULL_COMPONENTS
-    for run in study.each(list(batches(np.arange(draws), width))):
-        source = np.stack(list(islice(sources, len(run))))
+    for _ in study.each(range(0, draws, DRAWS_AT_ONCE)):
+        source = np.stack(list(islice(sources, DRAWS_AT_ONCE)))
         yield "null", r_squared(*np.sum([fold.errors(source) for fold in folds], axis=0))
 
 

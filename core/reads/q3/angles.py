@@ -37,6 +37,7 @@ from core.reads.q3.channels import channel_seconds, channels
 SIDES = ("input", "output")
 PREFIXES = {"singular": "", "predictive": "predictive_"}  # of each kind's variables
 NULL_GATES = {"singular": "Overlap null", "predictive": "Predictive overlap null"}
+CLOSER = "closer than chance"
 LEAST_ANGLE = 1e-3  # degrees: smaller angles are tied, as are those that a narrow space forces to 0
 
 
@@ -208,7 +209,7 @@ def _judged(found: xr.Dataset, gates: list[Gate]) -> xr.Dataset:
     for pair in np.argwhere(np.isfinite(observed[..., 0])):
         p[*pair] = joint_p_value(observed[*pair], null[:, *pair])
     sound = certified(found, gates)
-    verdict = xr.where(p <= SIGNIFICANCE, "shared", "not shown")
+    verdict = xr.where(p <= SIGNIFICANCE, CLOSER, "not shown")
     verdict = verdict.where(sound & sound.rename(arm="other_arm"), "withheld")
     return found.drop_vars("shuffled").assign(
         overlap=overlap,

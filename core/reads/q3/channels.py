@@ -74,9 +74,9 @@ def _spectrum(study: Study, arm: str, size: int) -> tuple[xr.Dataset, list[Gate]
         sentence = "The inputs or the answers never vary, so there is no channel. Use more rows."
         return _dataset(r2, r2, np.empty((0, 2)), 0, 0), [Gate(NULL_GATE, "fail", 0, sentence, arm)]
     band = null_band(null)
-    # Components past those that the null refits are held to its widest band.
-    widest = [band[:, 0].min(), band[:, 1].max()]
-    band = np.concatenate([band, np.tile(widest, (len(r2) - len(band), 1))])
+    # Components past those that the null refits must clear the highest of its bands.
+    beyond = [band[-1, 0], band[:, 1].max()]
+    band = np.concatenate([band, np.tile(beyond, (len(r2) - len(band), 1))])
     matched = r2
     if n_inputs(study, arm, whole=False) > size:
         matched = matched_channels(study, arm, size)["r2"][: len(r2)]

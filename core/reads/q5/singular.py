@@ -18,7 +18,7 @@ from core.protocol.operator_nulls import (
     shuffled_operators,
 )
 from core.protocol.settings import ArmDrawSettings
-from core.protocol.spectrum_gates import leading_run, matched_size, null_band, shuffled_refits
+from core.protocol.spectrum_gates import matched_size, null_band, shuffled_refits
 from core.protocol.steps import TRAITS, Findings, Task, read
 from core.protocol.study import Study
 
@@ -72,7 +72,6 @@ def _spectrum(study: Study, arm: str) -> tuple[xr.Dataset, list[Gate]]:
         "reduced_singular_value": ("component", _padded(reduced, dim, np.nan)),
         "null_band": with_bounds("component", _padded(band, dim, np.nan)),
         "matched_singular_value": ("component", matched),
-        "n_above_null": leading_run(reduced > band[:, 1]),
         "rank": operator.singular.rank,
         "typical_gain": operator.typical_gain,
     }

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import scipy.linalg
+
+import core
+from data.demo.worlds import crossed_world
+
+FAST = {"quick": True, "n_folds": 3}
+PAIR = {"arm": "prefix_end", "other_arm": "bare_query"}
+
+
+@pytest.fixture(scope="module")
+def store(saved):
+    """The prefix and the query read different axes, and write the same two."""
+    world = crossed_world(60, 60, 12, per_prefix=30)
+    answer = world.noise()
+    answer[:, :2] = 0.5 * answer[:, :2] + 0.5 * world.prefix_end[world.prefix, 2:4]
+    answer[:, :2] += 0.5 * world.bare_query[world.query, 4:6]
+    return saved(world.dataset(answer))
+
+
+@pytest.fixture(scope="module")
+def result(store):
+    return core.compute(store, "angles", k=2, arms="context,prefix_end,bare_query", **FAST)
+
+
+@pytest.mark.parametrize("kind", ["", "predictive_"])
+def test_tells_a_shared_output_from_separate_inputs(result, kind):
+    pair = result.sel(PAIR)
+    assert (pair[f"{kind}angle"].sel(side="output") < 20).all()
+    assert (pair[f"{kind}angle"].sel(side="input") > 70).all()
+    assert pair[f"{kind}verdict"].values.tolist() == ["not shown", "closer than chance"]
+    assert result[f"{kind}certified"].all()
+
+
+def test_equals_scipy_on_the_operators(store, result):
+    weights = core.compute(store, "operators", arms="prefix_end,bare_query", **FAST)["weight"]
+    written, _, read = np.linalg.svd(weights.values)
+    for side, bases in {"input": read.mT, "output": written}.items():
+        expected = np.degrees(scipy.linalg.subspace_angles(*bases[..., :2]))[::-1]
+        for name in ("angle", "reduced_angle"):
+            np.testing.assert_allclose(result[name].sel(PAIR).sel(side=side), expected, rtol=1e-6)
+
+
+def test_the_null_finds_the_predictive_subspaces_as_the_read_does(result):
+    pair = result.sel(PAIR)
+    np.testing.assert_allclose(
+        pair["predictive_reduced_angle"], pair["predictive_angle"], rtol=1e-6
+    )
+
+
+def test_angles_are_symmetric_and_zero_to_the_arm_itself(result):
+    angle = result["angle"].values
+    np.testing.assert_array_equal(angle, angle.swapaxes(0, 1))
+    assert not angle.diagonal().any()
+
+
+def test_random_rotations_give_the_angles_of_random_subspaces(result):
+    squares = np.cos(np.radians(result["random_angle"].sel(PAIR))) ** 2
+    assert squares.mean() == pytest.approx(2 / 12, abs=0.05)
+
+
+def test_a_matched_cut_widens_the_angles_of_the_larger_arm(result):
+    pair = result.sel(arm="context", other_arm="prefix_end", side="output")
+    assert pair["matched_angle"].mean() > 2 * pair["angle"].mean()
+
+
+def test_large_answer_directions_and_shared_noise_are_no_finding(computed):
+    world = crossed_world(30, 20, 9)
+    dataset = world.dataset(world.noise() * np.r_[20, 20, np.ones(7)])
+    result = computed(dataset, "angles", k=2, arms="prefix_end,query_averaged", **FAST)
+    pair = result.isel(arm=0, other_arm=1)
+    assert (pair["angle"] < pair["random_band"].sel(bound="low")).all()
+    assert (pair["p_value"] > 0.05).all()
+    assert (pair["verdict"] == "withheld").all()
+    assert {gate.status for gate in core.gates_of(result) if gate.name == "Overlap null"} == {
+        "fail"
+    }

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+import scipy.linalg
+
+import core
+from data.demo import planted
+from data.demo.worlds import crossed_world
+
+FAST = {"quick": True, "n_folds": 3, "arms": "context"}
+KINDS = ["maintained", "re-weighted", "rotated", "re-encoded", "discarded"]
+
+
+@pytest.fixture(scope="module")
+def with_traits():
+    world = crossed_world(30, 20, 6)
+    answer = world.context @ world.rng.normal(size=(6, 6)) + 0.3 * world.noise()
+    return lambda traits: world.dataset(answer, traits)
+
+
+@pytest.fixture(scope="module")
+def oblique():
+    return dict(zip("abc", np.random.default_rng(0).normal(size=(3, 6)) + 1, strict=True))
+
+
+def independence(result):
+    return next(gate.status for gate in core.gates_of(result) if gate.name == "Independent traits")
+
+
+def test_names_one_planted_trait_of_each_kind():
+    result = core.compute("planted", "trait-gain", **FAST).isel(arm=0)
+    assert result["verdict"].sel(trait=KINDS).values.tolist() == KINDS
+    traits = planted.axes()[:, [planted.TRAIT_AXES[kind] for kind in KINDS]]
+    found = result["gain_matrix"].sel(trait_out=KINDS, trait_in=KINDS)
+    np.testing.assert_allclose(found, traits.T @ planted.true_operator() @ traits, atol=0.03)
+    assert result["gain_matrix"].sel(trait_out="rotated back", trait_in="rotated") > 0.6
+
+
+def test_equals_the_formulas_on_oblique_traits_in_any_order(saved, with_traits, oblique):
+    weight = core.compute(saved(with_traits(oblique)), "operators", **FAST)["weight"].values[0]
+    traits = np.stack([trait / np.linalg.norm(trait) for trait in oblique.values()], axis=1)
+    frame = traits @ np.linalg.inv(scipy.linalg.sqrtm(traits.T @ traits))
+    moved, gain = weight @ frame, np.linalg.norm(weight @ traits, axis=0)
+    expected = {
+        "gain_matrix": frame.T @ moved,
+        "outside_share": scipy.linalg.lstsq(traits, moved)[1] / (moved**2).sum(axis=0),
+        "gain": gain,
+        "cosine": np.diag(traits.T @ weight @ traits) / gain,
+    }
+    for order in ("abc", "cab"):
+        store = saved(with_traits({name: oblique[name] for name in order}))
+        result = core.compute(store, "trait-gain", **FAST).isel(arm=0)
+        assert independence(result) == "pass"
+        result = result.sortby(["trait", "trait_in", "trait_out"])
+        for name, values in expected.items():
+            np.testing.assert_allclose(result[name], values, atol=1e-10)
+
+
+def test_a_new_trait_refits_nothing(saved, with_traits, oblique):
+    core.compute(saved(with_traits(oblique)), "trait-gain", **FAST)
+    steps, store = set(), saved(with_traits(oblique | {"d": np.arange(6.0)}))
+    core.compute(store, "trait-gain", progress=lambda step, _: steps.add(step), **FAST)
+    assert steps == {"trait-gain"}
+
+
+def test_collinear_traits_have_gains_but_no_matrix(computed, with_traits, oblique):
+    dataset = with_traits(oblique | {"sum": oblique["a"] + oblique["b"]})
+    result = computed(dataset, "trait-gain", **FAST)
+    assert independence(result) == "caution"
+    assert result["gain_matrix"].isnull().all()
+    assert result["gain"].notnull().all()
+    assert "inconclusive" in result["verdict"]
+    assert not result["verdict"].isin(["rotated", "re-encoded"]).any()
+
+
+def test_a_flipped_or_doubled_trait_is_re_weighted(computed):
+    world = crossed_world(30, 20, 3)
+    dataset = world.dataset(world.context * [-1, 2, 1.2], dict(zip("abc", np.eye(3), strict=True)))
+    verdicts = computed(dataset, "trait-gain", **FAST)["verdict"].values[0]
+    assert verdicts.tolist() == ["re-weighted", "re-weighted", "maintained"]
+
+
+def test_noise_withholds_every_verdict(computed, oblique):
+    world = crossed_world(30, 20, 6)
+    result = computed(world.dataset(world.noise(), oblique), "trait-gain", **FAST)
+    assert (result["verdict"] == "withheld").all()
+    assert result["gain"].notnull().all()
