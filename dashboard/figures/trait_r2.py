@@ -120,6 +120,7 @@ def _grains(arm: xr.Dataset) -> Figure:
 
 def _grains_reading(result: xr.Dataset) -> str:
     beats = (result["r2"] > result["r2_random_interval"].sel(bound="high")) & result["predicts"]
+    beats &= result["r2_interval"].sel(bound="low") > result["r2_random"]
     counts = [f"{n} by {arm_phrase(arm)}" for arm, n in beats.sum("trait").to_series().items() if n]
     sentence = "No trait is predicted better than random directions of equal variance"
     if counts:
