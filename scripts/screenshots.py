@@ -14,7 +14,7 @@ from tornado.ioloop import IOLoop
 import core
 import data
 from dashboard.figures import cards
-from dashboard.pages.card import card_frame, card_parts
+from dashboard.pages.card import card_frame, draw
 from dashboard.pages.markup import stylesheet
 
 WIDTH = 1440
@@ -32,7 +32,7 @@ def cards_page(store: data.Store, reads: list[str], settings: dict[str, str]) ->
         further["layers"] = {layer: one for layer, one in layers.items() if one is not None}
         if (content := card.of(result, further)).applies:
             print(f"{card.name}: {content.reading()}")
-            frames.append(card_frame(card, *card_parts(content)))
+            frames.append(card_frame(card, *draw(content).parts()))
     return pn.Column(
         *frames, css_classes=["cards"], stylesheets=[stylesheet()], width=WIDTH - 80, margin=40
     )
@@ -49,7 +49,9 @@ def photograph(grid: pn.Column, out: str) -> None:
         page.set_default_timeout(120_000)
         page.on("pageerror", lambda error: print(f"Page error: {error}"))
         page.goto(f"http://localhost:{server.port}")
-        page.wait_for_function("window.Bokeh?.documents[0]?.is_idle")
+        page.wait_for_function(
+            "window.Bokeh?.documents.length && Bokeh.documents.every(one => one.is_idle)"
+        )
         page.wait_for_timeout(1000)
         page.screenshot(path=out, full_page=True)
 

@@ -1,6 +1,5 @@
 """A card's place on a page: empty, then waiting, then filled."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +10,11 @@ from core.jobs.queue import Job
 from dashboard.figures import Card, counted
 from dashboard.figures.kit.card import LAYERS, Content
 from dashboard.pages import gates
-from dashboard.pages.card import card_frame, card_parts, card_title, out_of_date
+from dashboard.pages.card import card_frame, card_title, drawn, out_of_date
 from dashboard.pages.lookup import Lookup, explained
 from dashboard.pages.markup import Markup, button, joined, pane, tag
 from dashboard.view import View
 
-BREATH_SECONDS = 0.005  # between two cards, in which the server sends one and serves others
 LONG_SECONDS = 60
 FASTER_BASIS = 64
 LookupOf = Callable[[str, int], Lookup]
@@ -45,8 +43,7 @@ class Slot:
         if state != self._drawn:
             self._drawn = state
             self._status.object = self._status_now()
-            self.layout.objects = self._parts()
-            await asyncio.sleep(BREATH_SECONDS)
+            self.layout.objects = await self._parts()
         self._status.object = self._status_now()
 
     def _frame(self, *parts: Any) -> pn.Column:
@@ -55,7 +52,7 @@ class Slot:
     def _title(self) -> Markup:
         return card_title(self.card)
 
-    def _parts(self) -> list[Any]:
+    async def _parts(self) -> list[Any]:
         lookup = self.lookup
         if lookup.result is None:
             offer = [button("Compute", lookup.compute)] if lookup.wanting else []
@@ -65,15 +62,15 @@ class Slot:
             n: one.result for n, one in self.layers.items() if one.result is not None
         }
         try:
-            return self._filled(self.card.of(lookup.result, further))
+            return await self._filled(self.card.of(lookup.result, further))
         except Exception as error:
             return [pane(self._title(), _state("failed", "This card failed", explained(error)))]
 
-    def _filled(self, content: Content) -> list[Any]:
+    async def _filled(self, content: Content) -> list[Any]:
         self.layout.visible = content.applies
         if not content.applies:
             return []
-        *body, foot = card_parts(content)
+        *body, foot = (await drawn(content)).parts()
         offers = [button("Compute again", self.lookup.compute)] if self.lookup.wanting else []
         if absent := [one for one in self.layers.values() if one.wanting and one.result is None]:
             label = f"Compute {counted(len(absent), 'more layer')}"
@@ -126,7 +123,7 @@ class AnswerSlot(Slot):
     def _title(self) -> Markup:
         return self._heading
 
-    def _filled(self, content: Content) -> list[Any]:
+    async def _filled(self, content: Content) -> list[Any]:
         reading = content.reading()
         body = pane(
             self._heading,

@@ -12,7 +12,7 @@ from core.protocol.gate import Gate
 from core.reads import QUESTIONS
 from dashboard.figures import Card, cards, dots, heatmap, listed, literal, number, panels, percent
 from dashboard.figures.kit.screen import for_screen
-from dashboard.pages.card import card_parts
+from dashboard.pages.card import draw
 
 pytestmark = pytest.mark.xdist_group("dashboard")
 
@@ -41,7 +41,8 @@ def failed(arm=None):
 
 
 def text_of(content):
-    return "".join(part.object for part in card_parts(content) if isinstance(part.object, str))
+    drawn = draw(content)
+    return drawn.above + drawn.below
 
 
 @pytest.mark.parametrize("name", cards())

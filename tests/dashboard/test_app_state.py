@@ -48,7 +48,7 @@ def tab_of(service, *shown, **settings):
 
 def texts(slot):
     return " ".join(
-        str(getattr(part, "object", None) or part.label)
+        str(getattr(part, "object", None) or getattr(part, "label", ""))
         for part in slot.layout
         if getattr(part, "object", None) != ""
     )

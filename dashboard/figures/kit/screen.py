@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import holoviews as hv
+from bokeh.models import GridBox
 
 from dashboard.figures.kit.card import Figure
 from dashboard.figures.kit.looks import FAINT, INK, MUTED, PAPER
@@ -55,13 +56,13 @@ def _style(element: Figure) -> dict[str, Any]:
 
 def for_screen(figure: Figure) -> Any:
     """The Bokeh model of a figure, as wide as whatever holds it and with no legend of its own."""
-    if isinstance(figure, hv.Layout):
-        for panel in figure:
-            _framed(panel, PANEL_HEIGHT)
-        figure = figure.opts(sizing_mode="stretch_width", toolbar=None, title="")
-    else:
-        figure = _framed(hv.Overlay([figure]) if isinstance(figure, hv.Element) else figure, HEIGHT)
-    return hv.render(figure, backend="bokeh")
+    if not isinstance(figure, hv.Layout):
+        whole = hv.Overlay([figure]) if isinstance(figure, hv.Element) else figure
+        return hv.render(_framed(whole, HEIGHT), backend="bokeh")
+    for panel in figure:
+        _framed(panel, PANEL_HEIGHT)
+    grid = hv.render(figure.opts(toolbar=None, title=""), backend="bokeh")
+    return GridBox(children=list(grid.children), cols="minmax(0, 1fr)", sizing_mode="stretch_width")
 
 
 def _framed(figure: Figure, height: int) -> Figure:
