@@ -123,14 +123,19 @@ class Stability:
         return np.where(allowed > 0, self.leading_moves / np.where(allowed > 0, allowed, 1), np.inf)
 
     @property
+    def median_ratio(self) -> float:
+        """The worse of two middle bags, so that a lower bound is never averaged into a pass."""
+        return float(np.sort(self.ratios)[len(self.changes) // 2])
+
+    @property
     def passed(self) -> bool:
-        return bool(np.median(self.ratios) < 1)
+        return self.median_ratio < 1
 
 
 def eigen_gate(stability: Stability, arm: str) -> Gate:
     """By the Bauer-Fike theorem a normal operator's eigenvalues move by at most ‖ΔW‖₂, so a larger
     move shows non-normality. One above a tenth of the radius leaves them too vague to read."""
-    ratio, radius = float(np.median(stability.ratios)), stability.modes.radius
+    ratio, radius = stability.median_ratio, stability.modes.radius
     move, change = np.median(stability.leading_moves), np.median(stability.changes)
     if not radius:
         sentence = "Every eigenvalue is 0. Check that the inputs and the answers vary."

@@ -124,10 +124,10 @@ def _table(result: xr.Dataset) -> pd.DataFrame:
 
 
 def _gate(result: xr.Dataset) -> Figure:
-    medians = result[["gate_ratio", "leading_move", "operator_change"]].median("bag")
+    medians = result[["leading_move", "operator_change"]].median("bag")
     most = 1.05 * np.nanmax(result["gate_ratio"].values, initial=1)
     ratios = dots(
-        medians["gate_ratio"],
+        result["median_ratio"],
         "Largest leading move ÷ move allowed",
         folds=result["gate_ratio"],
         hover={
@@ -143,7 +143,7 @@ def _gate_reading(result: xr.Dataset) -> str:
     passed = result["gate_passed"].values
     ratios = [
         f"{number(ratio)} for {arm_phrase(arm)}"
-        for arm, ratio in zip(result["arm"].values, result["gate_ratio"].median("bag"), strict=True)
+        for arm, ratio in zip(result["arm"].values, result["median_ratio"], strict=True)
     ]
     return (
         f"The gate passes {passed.sum()} of {counted(len(passed), 'arm')}: as a multiple of what "

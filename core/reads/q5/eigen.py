@@ -130,6 +130,7 @@ def _of_arm(study: Study, arm: str, stability: Stability) -> xr.Dataset:
             "rank": len(singular),
             "leading_modes": modes.leading.sum(),
             "leading_move": ("bag", stability.leading_moves),
+            "median_ratio": stability.median_ratio if modes.radius else np.nan,
             "gate_ratio": ("bag", _finite(stability.ratios)),
             "operator_change": ("bag", stability.changes),
             "normality_gap": modes.schur.commutator_norm / energy,

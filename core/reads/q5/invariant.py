@@ -187,7 +187,9 @@ class _HeldOutMap:
         )
         gram, found = to_numpy(spread @ bases), {}
         for k in set(sizes):
-            inverse = np.linalg.pinv(gram[:, :k, :k], rtol=None, hermitian=True)
+            inverse = np.linalg.pinv(
+                gram[:, :k, :k], rtol=k * np.finfo(gram.dtype).eps, hermitian=True
+            )
             images = mapped[:, :k] + like(inverse, bases) @ slope[:, :k]
             found[k] = _outside(bases[:, :, :k], images.mT)
         return np.stack([found[k] for k in sizes], axis=1)
