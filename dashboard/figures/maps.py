@@ -19,7 +19,6 @@ from dashboard.figures import (
     number,
     percent,
     rule,
-    span,
 )
 
 R2 = "Held-out R²"
@@ -50,16 +49,12 @@ def _scores_reading(result: xr.Dataset) -> str:
     idle = [arm_phrase(arm) for arm in result["arm"].values[~result["certified"].values]]
     if not shown.sizes["arm"]:
         return "No input is shown to predict held-out answers."
-    first, *others = (shown.sel(arm=arm) for arm in shown["arm"].values)
-    sentence = (
-        f"{name_of(first['arm'])} predicts held-out answers with R² {number(first['r2'])} "
-        f"({span(first['r2_interval'])}; {number(first['r2_unseen'])} on unseen inputs)"
+    scores = (
+        f"{number(r2)} for {arm_phrase(arm)}"
+        for arm, r2 in zip(shown["arm"].values, shown["r2"].values, strict=True)
     )
-    scores = [
-        f"{number(arm['r2'])} ({number(arm['r2_unseen'])}) for {arm_phrase(arm['arm'])}"
-        for arm in others
-    ]
-    sentence += f", against {listed(scores)}" if scores else ""
+    unseen = listed(map(number, shown["r2_unseen"].values))
+    sentence = f"Held-out R² is {listed(scores)}; on inputs never seen in training it is {unseen}"
     verb = "is" if len(idle) == 1 else "are"
     return sentence + (f"; {listed(idle)} {verb} not shown to predict anything." if idle else ".")
 

@@ -81,10 +81,9 @@ def draw(content: Content) -> Drawn:
     item, height = None, 0
     if figure is not None:
         above.append(legend(figure))
-        below.append(tag("p.note", card.note) if card.note else None)
+        below += [tag("p.note", card.note) if card.note else None, _pooling(result)]
         model = for_screen(figure)
         item, height = json.dumps(json_item(model)), _height(model)
-    below.append(_pooling(result))
     return Drawn(joined(above), item, height, joined(below), gates.gate_list(core.gates_of(result)))
 
 

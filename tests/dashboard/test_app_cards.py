@@ -75,7 +75,7 @@ def test_the_maps_card_plots_and_says_the_results_own_numbers(planted_results):
     np.testing.assert_array_equal(points["Held-out R²"], result["r2"])
     np.testing.assert_array_equal(points["On unseen inputs"], result["r2_unseen"])
     np.testing.assert_array_equal(points["Ceiling"], result["ceiling"])
-    assert f"R² {result['r2'].values[0]:.2f}" in content.reading()
+    assert f"R² is {result['r2'].values[0]:.2f} for context" in content.reading()
 
 
 def test_a_failed_arm_is_withheld_and_the_card_says_why():

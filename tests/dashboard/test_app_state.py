@@ -122,7 +122,7 @@ def test_a_failing_card_shows_its_error_and_spares_the_next(planted_results):
     maps = cards()["maps"]
     first, second = tab_of(Service(["planted"]), replace(maps, draw=broken), maps).slots
     assert "This card failed" in texts(first) and "&lt;r2&gt;" in texts(first)
-    assert "Context predicts" in texts(second)
+    assert "Held-out R² is" in texts(second)
 
 
 def test_a_long_job_offers_faster_settings_then_progress_then_cancel(monkeypatch, planted_results):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import holoviews as hv
-from bokeh.models import GridBox
+from bokeh.models import GlyphRenderer, GridBox
 
 from dashboard.figures.kit.card import Figure
 from dashboard.figures.kit.looks import FAINT, INK, MUTED, PAPER
@@ -88,6 +88,9 @@ def _dress(plot: Any, _: Figure) -> None:
     frame.toolbar.update(active_drag=None, active_scroll=None)
     frame.title.update(text_font=FONT, text_font_size="12px", text_color=INK)
     frame.grid.grid_line_color = FAINT if plot.show_grid else None
+    for marks in frame.renderers:
+        if isinstance(marks, GlyphRenderer):  # nothing is selected or muted, so send less
+            marks.update(selection_glyph=None, nonselection_glyph=None, muted_glyph=None)
     for axis in frame.axis:
         axis.update(
             axis_line_color=FAINT,
