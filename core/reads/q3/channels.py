@@ -83,9 +83,17 @@ def _spectrum(study: Study, arm: str, size: int) -> tuple[xr.Dataset, list[Gate]
     bar = np.maximum(band[:, 1], LEAST_R2)
     count, matched_count = (leading_run(one > bar[: len(one)]) for one in (r2, matched))
     return _dataset(r2, matched, band, count, matched_count), [
-        shuffled_refits(NULL_GATE, "The first channel's held-out R²", r2[:1], null[:, :1], arm),
+        _first_is_real(float(r2[0]), null[:, :1], arm),
         matched_size("the channel count", count, matched_count, size, arm),
     ]
+
+
+def _first_is_real(r2: float, null: np.ndarray, arm: str) -> Gate:
+    what = f"The first channel's R² on unseen inputs, {r2:.3f},"
+    if r2 > LEAST_R2:
+        return shuffled_refits(NULL_GATE, what, np.array([r2]), null, arm)
+    sentence = f"{what} is not above {LEAST_R2}. A weak channel would need more groups to show."
+    return Gate(NULL_GATE, "fail", r2, sentence, arm)
 
 
 def _untested(arm: str) -> tuple[xr.Dataset, list[Gate]]:
