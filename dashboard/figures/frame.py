@@ -35,7 +35,7 @@ def _reading(result: xr.Dataset) -> str:
     moral = (
         "so a raw cosine between two directions can mislead"
         if effective < 0.8 * dim
-        else "so raw and canonical cosines should be close"
+        else "which is not far from even"
     )
     return (
         f"The answers spread over about {number(effective, 1)} of their "
