@@ -136,6 +136,6 @@ def report(folder: Path, worlds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--worlds", type=int, default=10, help="of each kind")
+    parser.add_argument("--worlds", type=int, default=8, help="of each kind")
     with tempfile.TemporaryDirectory() as scratch:
         report(Path(scratch), parser.parse_args().worlds)

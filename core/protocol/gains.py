@@ -18,6 +18,8 @@ from core.protocol.tuning import CURVED_RUNGS, SEEDS, mlp_width, n_features
 
 # A smaller gain in R² is no finding, however narrow its interval.
 LEAST_GAIN = 0.001
+# What two cores do a second in large matrix products, and in small ones.
+LARGE_FLOPS, SMALL_FLOPS = 2.5e11, 1.2e11
 RUNG_NAMES = {"rff": "random features", "nystrom": "Nyström", "mlp": "the MLP"}
 
 
@@ -112,7 +114,7 @@ def rung_seconds(study: Study, arm: str) -> float:
     linear = n * store.dim * (5 * rank + 60 * m) + 6 * rank**3 + 8000 * store.dim * rank
     kernels = 12 * (n * features * (3 * features + 2 * k + 4 * m) + 12 * features**3)
     network = SEEDS * epochs * n * mlp_width(study, int(k)) * (4 * k + 6 * m + 600)
-    return settings.n_folds * (0.1 + (linear + kernels + network) / 1.2e11)
+    return settings.n_folds * (0.1 + linear / LARGE_FLOPS + (kernels + network) / SMALL_FLOPS)
 
 
 def both_fold_seconds(study: Study, arm: str) -> float:

@@ -3,7 +3,18 @@
 import pandas as pd
 import xarray as xr
 
-from dashboard.figures import NULL, Card, Figure, dots, look_of, number, percent, rule, span
+from dashboard.figures import (
+    CEILING,
+    NULL,
+    Card,
+    Figure,
+    dots,
+    look_of,
+    number,
+    percent,
+    rule,
+    span,
+)
 
 PATH_NAMES = {
     "direct": "Prefix end, directly",
@@ -17,24 +28,30 @@ LEAST_DRAWN = -0.25
 def _paths(result: xr.Dataset) -> Figure:
     named = result.assign_coords(path=[PATH_NAMES[path] for path in result["path"].values])
     lucky = named["r2_same_queries"].expand_dims(path=[PATH_NAMES["averaged"]])
+    bar = result["r2"].sel(path="direct", drop=True) + result.attrs["least_deficit"]
     return dots(
         named["r2"],
         "Held-out R² of a prefix's mean answer",
         interval=named["r2_interval"],
         look=look_of("prefix_end").named("", marker="circle"),
-        marks={NULL.named("With the luck of its own queries"): lucky},
+        marks={
+            NULL.named("With the luck of its own queries"): lucky,
+            CEILING.named("Least deficit"): bar.expand_dims(path=[PATH_NAMES["averaged"]]),
+        },
         limits=(LEAST_DRAWN, None),
     ) * rule(x=0)
 
 
 def _reading(result: xr.Dataset) -> str:
     direct, averaged = (result["r2"].sel(path=path) for path in ("direct", "averaged"))
+    if direct.isnull():
+        return "Net of their queries, the prefixes' mean answers do not differ."
     scores = f"R² {number(averaged)} against {number(direct)}"
     if result["verdict"] == "none":
         sentence = (
             f"On fresh queries the mean context adds little or nothing to prefix end ({scores})"
         )
-        if result["r2_same_queries"] - direct >= result.attrs["least_deficit"]:
+        if result["r2_same_queries"] - max(direct, 0) >= result.attrs["least_deficit"]:
             lucky = number(result["r2_same_queries"])
             return f"{sentence}; it reaches {lucky} only by sharing the answers' own queries."
         return f"{sentence}, so there is no deficit to explain."

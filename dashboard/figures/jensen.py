@@ -25,7 +25,7 @@ SHARE = "Gap, as a share of the answers' deviation"
 MOST_TRAITS = 16
 
 
-def _against(result: xr.Dataset, name: str, xlabel: str, logx: bool = False) -> Figure:
+def _against(result: xr.Dataset, name: str, xlabel: str) -> Figure:
     return scatter(
         result[name],
         result[["floor", "gap"]].to_dataarray("series"),
@@ -34,7 +34,6 @@ def _against(result: xr.Dataset, name: str, xlabel: str, logx: bool = False) -> 
         by="series",
         looks=LOOKS,
         hover={"Rows": result["n_rows"]},
-        logx=logx,
     )
 
 
@@ -59,10 +58,14 @@ def _reading(result: xr.Dataset) -> str:
     if result["verdict"] == "curved":
         return f"The context map bends across a prefix's queries: {size}."
     if result["verdict"] == "none":
-        return f"The context map shows no bend beyond its floor: {size}."
-    if result["margin_interval"].values[0] > 0:
+        return f"The context map shows no bend to speak of: {size}."
+    if result["excess_interval"].values[0] > 0:
         return f"A bend is not established: {size}, but it gains too little on unseen inputs."
     return f"A bend is not established: {size}."
+
+
+def _has_gap(result: xr.Dataset) -> bool:
+    return bool(result["mean_gap"] > result.attrs["least_gap"] * result["answer_deviation"])
 
 
 def _length(result: xr.Dataset) -> Figure:
@@ -116,7 +119,7 @@ def _directions_reading(result: xr.Dataset) -> str:
     dim = "trait" if "trait" in result.dims else "component"
     gap, floor = (_share(result, name, dim) for name in ("gap", "floor"))
     top = gap.fillna(0).idxmax().item()
-    name = f"the trait {top}" if dim == "trait" else f"answer component {top + 1}"
+    name = f"the trait {top}" if dim == "trait" else f"answer component {int(top) + 1}"
     known = floor.sel({dim: top}).notnull()
     against = f", where the floor is {percent(floor.sel({dim: top}))}" if known else ""
     return (
@@ -143,7 +146,7 @@ CARDS = [
         asks="Along which answer directions does the map bend?",
         draw=_directions,
         reading=_directions_reading,
-        when=lambda result: bool(result["spread_correlation"].notnull()),
+        when=_has_gap,
         order=60,
         wide=True,
     ),
@@ -153,7 +156,7 @@ CARDS = [
         asks="Does the map bend more for longer prefixes?",
         draw=_length,
         reading=_length_reading,
-        when=lambda result: bool(result["length_correlation"].notnull()),
+        when=lambda result: _has_gap(result) and bool(result["length_correlation"].notnull()),
         order=55,
     ),
 ]

@@ -42,7 +42,6 @@ RUNG_PHRASES = {
 }
 LEAST_DRAWN = -0.1
 TOP = 10
-VERDICTS = ("nonlinear", "no gain")
 
 
 def _beside_unseen(result: xr.Dataset, name: str, label: str, **options: Any) -> Figure:
@@ -71,18 +70,17 @@ def _gains(result: xr.Dataset) -> Figure:
 
 
 def _gains_reading(result: xr.Dataset) -> str:
-    arms = {verdict: result["arm"].values[result["verdict"] == verdict] for verdict in VERDICTS}
-    if len(arms["nonlinear"]):
-        best = result.sel(arm=result["gain_unseen"].sel(arm=arms["nonlinear"]).idxmax())
-        ridge = best["r2_unseen"].sel(rung="ridge")
-        sentence = (
-            f"On unseen inputs a nonlinear map beats ridge for {_phrases(arms['nonlinear'])}"
-            f"{', most for ' + arm_phrase(best['arm']) if len(arms['nonlinear']) > 1 else ''}: "
-            f"it adds {number(best['gain_unseen'], 3)} ({span(best['gain_unseen_interval'], 3)}) "
-            f"to an R² of {number(ridge)}"
-        )
-        flat = f"; there is no gain for {_phrases(arms['no gain'])}" if len(arms["no gain"]) else ""
-        return f"{sentence}{flat}."
+    arms, verdicts = result["arm"].values, result["verdict"].values
+    if "nonlinear" in verdicts:
+        found = [
+            f"{number(one['gain_unseen'], 3)} for {arm_phrase(one['arm'])} "
+            f"({span(one['gain_unseen_interval'], 3)}, over ridge's "
+            f"{number(one['r2_unseen'].sel(rung='ridge'))})"
+            for one in (result.sel(arm=arm) for arm in arms[verdicts == "nonlinear"])
+        ]
+        flat = arms[verdicts == "no gain"]
+        rest = f"; no gain is shown for {_phrases(flat)}" if len(flat) else ""
+        return f"On unseen inputs a nonlinear map raises R² by {listed(found, most=5)}{rest}."
     sentence = "No nonlinear map is shown to beat ridge on unseen inputs"
     best = result.sel(arm=result["gain"].idxmax())
     if not best["gain"] >= result.attrs["least_gain"]:
@@ -103,9 +101,9 @@ def _gains_table(result: xr.Dataset) -> pd.DataFrame:
         {
             "Arm": map(name_of, result["arm"].values),
             "Chosen rung": [RUNG_NAMES[rung] for rung in result["best_rung_unseen"].values],
-            "Gain": result["gain"].values,
-            "Unseen": result["gain_unseen"].values,
-            "From curvature": result["gain_curvature"].values,
+            "Gain": result["gain"].values.round(3) + 0.0,
+            "Unseen": result["gain_unseen"].values.round(3) + 0.0,
+            "From curvature": result["gain_curvature"].values.round(3) + 0.0,
             "Verdict": [verdict.capitalize() for verdict in result["verdict"].values],
         }
     )
@@ -133,19 +131,14 @@ def _rungs_reading(result: xr.Dataset) -> str:
     first = result.isel(arm=0)
     if first["r2"].isnull().all():
         return "The answers do not vary, so no rung has a score."
-    best, ridge = first["r2"].idxmax().item(), first["r2"].sel(rung="ridge")
-    sentence = (
-        f"For {arm_phrase(first['arm'])}, {RUNG_PHRASES[best]} scores highest, with R² "
-        f"{number(first['r2'].max(), 3)}"
+    arm, r2 = arm_phrase(first["arm"]), first["r2"]
+    ridge = r2.sel(rung="ridge")
+    if r2.max() - ridge < result.attrs["least_gain"]:
+        return f"For {arm}, no rung improves on ridge's R² of {number(ridge, 3)}."
+    return (
+        f"For {arm}, {RUNG_PHRASES[r2.idxmax().item()]} scores highest, with R² "
+        f"{number(r2.max(), 3)} against {number(ridge, 3)} for ridge."
     )
-    if first["r2"].max() - ridge >= result.attrs["least_gain"]:
-        sentence += f" against {number(ridge, 3)} for ridge"
-    else:
-        sentence = (
-            f"For {arm_phrase(first['arm'])}, no rung improves on ridge's R² of {number(ridge, 3)}"
-        )
-    ceiling = first["ceiling"]
-    return sentence + (f", where the ceiling is {number(ceiling)}." if ceiling.notnull() else ".")
 
 
 def _retrieval(result: xr.Dataset) -> Figure:

@@ -69,6 +69,13 @@ def test_independent_answers_give_no_finding(computed):
     assert computed(world.dataset(world.noise()), "chain", quick=True, **FOLDS)["verdict"] == "none"
 
 
+def test_answers_of_the_query_alone_leave_nothing_to_score(computed):
+    world = crossed_world(30, 8, 3, per_prefix=5)
+    result = computed(world.dataset(world.bare_query[world.query]), "chain", quick=True, **FOLDS)
+    assert result["r2"].isnull().all()
+    assert result["verdict"] == "none"
+
+
 def test_one_query_a_prefix_is_refused(computed):
     world = crossed_world(30, 20, 4, per_prefix=1)
     with pytest.raises(Refusal, match="two queries"):

@@ -178,8 +178,9 @@ def test_curvature_in_a_wide_store_survives_the_reduction(saved):
     context, answer = world.context @ reads, (world.context + world.context**2) @ writes
     context, answer = (y + 0.1 * rng.standard_normal(y.shape) for y in (context, answer))
     dataset = replace(world, context=context, prefix_end=context[:40], bare_query=context[:40])
-    store = saved(dataset.dataset(answer).drop_vars(["prefix_end", "bare_query"]))
-    study = Request.of(store, "ladder", n_folds=3, quick=True).study()
+    dataset = dataset.dataset(answer, apart=("row", world.prefix < 10))
+    store = saved(dataset.drop_vars(["prefix_end", "bare_query"]))
+    study = Request.of(store, "ladder", folds="apart", quick=True).study()
     assert len(ridge_fits(study, "context")[0].spectrum) == 300
     assert held_out(study, "context").errors.r2 < 0.4
     assert held_out(study, "context", "mlp").errors.r2 > 0.9

@@ -19,7 +19,7 @@ from core.protocol.map_gates import distinct_inputs, grouped_folds
 from core.protocol.prefix_means import Net, deviations, one_row_each, query_cells
 from core.protocol.residuals import Encoder, Regression, Residuals
 from core.protocol.rungs import Bend
-from core.protocol.scores import Errors
+from core.protocol.scores import Errors, rounding_variance
 from core.protocol.settings import DrawSettings
 from core.protocol.steps import Findings, Task, read
 from core.protocol.study import Study
@@ -74,10 +74,7 @@ def chain(asked: Study) -> Findings:
     for fold in study.each([fold for fold, test in enumerate(scored) if len(test)]):
         for name, values in _of_fold(study, fold, scored[fold]).items():
             found[name].append(values)
-    errors = {
-        target: Errors(np.concatenate(found[f"{target}_sse"]), _deviation(found, target)[:, None])
-        for target in ("answer", "context")
-    }
+    errors = {target: _errors(study, found, target) for target in ("answer", "context")}
     result = _summary(errors, np.concatenate(found["luck"]), Bootstrap.over(study, rows))
     gates = [
         grouped_folds(study),
@@ -148,13 +145,20 @@ def _of_fold(study: Study, fold: int, scored: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _deviation(found: dict[str, list[Any]], target: str) -> np.ndarray:
-    """Each scored prefix's squared distance from the mean of them all, within its fold's basis."""
+def _errors(study: Study, found: dict[str, list[Any]], target: str) -> Errors:
+    """Beside each prefix's squared distance from the mean of them all, within its fold's basis.
+    Means that differ only by the rounding of the rows' states have no variance."""
     centre = np.concatenate(found[target]).mean(axis=0)
     pairs = zip(found[target], found[f"{target}_basis"], strict=True)
-    return np.concatenate(
+    sst = np.concatenate(
         [squared_norms(y - centre if basis is None else (y - centre) @ basis) for y, basis in pairs]
     )
+    name, states = (
+        (study.settings.target, study.answers) if target == "answer" else (target, study.contexts)
+    )
+    total = sum(squared_norms(block).sum() for _, block in states.blocks(study.rows.fit))
+    rounding = study.store.dim * rounding_variance(study, name, total / len(study.rows.fit))
+    return Errors(np.concatenate(found[f"{target}_sse"]), sst[:, None] * (sst.mean() > rounding))
 
 
 def _summary(errors: dict[str, Errors], luck: np.ndarray, bootstrap: Bootstrap) -> xr.Dataset:

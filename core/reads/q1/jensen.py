@@ -25,7 +25,7 @@ from data import Refusal
 
 ARM = "context"
 MOST_COMPONENTS = 32
-# The floor is one refit, and as uncertain as the gap, so the gap must pass this many floors.
+# The floor is one refit, and as uncertain as the gap, so a gap within this many floors is chance.
 FLOOR_FACTOR = 2.0
 # A mean gap below this share of the answers' deviation is no finding.
 LEAST_GAP = 0.01
@@ -57,6 +57,7 @@ def _seconds(study: Study) -> float:
     question="q1",
     asks="Does averaging over a prefix's queries commute with the map?",
     settings=JensenSettings,
+    version=2,
     needs=("prefix_id",),
     uses=(*TRAITS, "prefix_tokens"),
     builds_on=_tasks,
@@ -144,7 +145,7 @@ def _summary(
     means = {
         "mean_gap": norms["gap"],
         "mean_floor": norms["floor"],
-        "margin": norms["gap"] - FLOOR_FACTOR * norms["floor"],
+        "excess": norms["gap"] - norms["floor"],
     }
     found = {
         name: (values.mean(), bootstrap.interval(bootstrap.sums(values) / len(values)))
@@ -187,14 +188,11 @@ def _unseen_gains(study: Study) -> dict[str, Gain]:
 
 
 def _verdict(result: xr.Dataset, rung: str) -> str:
-    low, high = result["margin_interval"].values
-    negligible = result["mean_gap"] < LEAST_GAP * result["answer_deviation"]
-    if rung in AFFINE or negligible or high <= 0:
+    if rung in AFFINE or result["mean_gap"] < LEAST_GAP * result["answer_deviation"]:
         return "none"
-    helps = all(
-        Gain(float(result[name]), result[f"{name}_interval"].values).shown for name in GAINS
-    )
-    return "curved" if low > 0 and helps else "inconclusive"
+    if all(Gain(float(result[name]), result[f"{name}_interval"].values).shown for name in GAINS):
+        return "curved" if result["excess_interval"].values[0] > 0 else "inconclusive"
+    return "none" if result["mean_gap"] < FLOOR_FACTOR * result["mean_floor"] else "inconclusive"
 
 
 def _gates(study: Study, result: xr.Dataset) -> list[Gate]:
