@@ -1,5 +1,7 @@
 """The card of `cokernel`: each trait's share outside the top written directions, as they grow."""
 
+from typing import Any
+
 import pandas as pd
 import xarray as xr
 
@@ -23,7 +25,7 @@ DIRECTIONS = "Top written directions"
 
 
 def _curves(arm: xr.Dataset) -> Figure:
-    axis = {"x": "k", "xlabel": DIRECTIONS, "logx": True}
+    axis: dict[str, Any] = {"x": "k", "xlabel": DIRECTIONS, "logx": True}
     figure = lines(
         arm["fraction"],
         OUTSIDE,
@@ -41,9 +43,9 @@ def _reading(result: xr.Dataset) -> str:
     outside = first["fraction_at_count"]
     extent = f"{percent(outside.min())} of “{outside.idxmin().item()}”"
     if outside.size > 1:
-        extent = f"from {extent} to {percent(outside.max())} of “{outside.idxmax().item()}”"
+        extent = f"between {extent} and {percent(outside.max())} of “{outside.idxmax().item()}”"
     sentence = (
-        f"With its {counted(first['count'], 'channel')}, {arm_phrase(first['arm'])} cannot reach "
+        f"With its {counted(first['count'], 'channel')}, {arm_phrase(first['arm'])} misses "
         f"{extent} ({percent(first['random_at_count'])} of a random direction)"
     )
     rest = [
@@ -53,7 +55,7 @@ def _reading(result: xr.Dataset) -> str:
     if not rest:
         return f"{sentence}."
     median = percent(outside.median())
-    return f"{sentence}; it misses {median} of the median trait, against {listed(rest)}."
+    return f"{sentence}; for the median trait that is {median}, against {listed(rest)}."
 
 
 def _table(result: xr.Dataset) -> pd.DataFrame:

@@ -1,5 +1,7 @@
 """Cards of `singular`: each operator's spectrum beside its nulls, and its directions by trait."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -24,7 +26,7 @@ GAIN = "Singular value"
 
 
 def _spectrum(arm: xr.Dataset) -> Figure:
-    axis = {"x": "component", "xlabel": "Direction", "logx": True}
+    axis: dict[str, Any] = {"x": "component", "xlabel": "Direction", "logx": True}
     arm = arm.isel(component=slice(int(arm["rank"])))
     values, matched = arm["singular_value"], arm["matched_singular_value"]
     figure = lines(
