@@ -116,7 +116,7 @@ class Problem:
     def start(self, rank: int, rng: np.random.Generator) -> Channels:
         """Random mixtures of the inputs, which no choice of their coordinates' signs changes."""
         reads, factors = [], self.cells.factors
-        rank = rank if all(len(factor.variance) for factor in factors) else 0
+        rank = rank if all(self.xp.any(factor.variance > 0) for factor in factors) else 0
         for factor in factors:
             weights = self.device.put(rng.standard_normal((len(factor.coordinates), rank)))
             mixture = factor.coordinates.T @ weights

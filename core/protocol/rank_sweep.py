@@ -1,6 +1,6 @@
 """The bilinear model at every rank, in each of the study's folds: a shared fit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from core.numerics.bilinear import Cells, Channels, Factor, Problem
 from core.numerics.device import Array, squared_norms, to_numpy
 from core.numerics.ridge import Ridge
 from core.protocol.fits import answer_basis, fitted_ridge, ridge_fits
+from core.protocol.folds import HELD_OUT, oversized
 from core.protocol.residuals import Regression, along, inner_folds, residual_directions
 from core.protocol.settings import STITCH
 from core.protocol.steps import Pieces, shared_fit
@@ -30,15 +31,27 @@ def n_seeds(study: Study) -> int:
     return 1 if study.settings.quick else SEEDS
 
 
+def _never_held_out(study: Study) -> np.ndarray:
+    fit, n_folds = study.rows.fit, study.settings.n_folds
+    if study.settings.folds not in HELD_OUT:
+        return fit[:0]
+    return fit[np.any([oversized(codes[fit], n_folds) for codes in study.units.values()], axis=0)]
+
+
 class Fold:
-    """One fold's rows, with their answers along the directions that hold most of the residuals."""
+    """One fold's rows, with their answers along the directions that hold most of the residuals.
+
+    Channels are learnt without any group too large to be scored, such as an empty prefix. They
+    would be spent on undoing its pull on the query's map, which is no interaction among the rest.
+    """
 
     def __init__(self, study: Study, fold: int) -> None:
         self.study, self.stitch = study, ridge_fits(study, STITCH)[fold]
-        self.rows, test = study.split.train[fold], study.split.test[fold]
+        train, test, inputs = study.split.train[fold], study.split.test[fold], study.inputs(STITCH)
+        self.rows = train[~np.isin(train, _never_held_out(study))]
         both, basis = np.concatenate([self.rows, test]), answer_basis(study, fold)
         self._single = study.device.at("float32").put
-        linear = Regression(study.inputs(STITCH), study.answers, self.rows, self.stitch, basis)
+        linear = Regression(inputs, study.answers, self.rows, self.stitch, basis)
         outputs = residual_directions(study, linear)
         blocks = [ridge_fits(study, arm)[fold] for arm in BLOCKS]
         factors, codes, self.loadings = zip(
@@ -47,20 +60,38 @@ class Fold:
         self.outputs = self._single(outputs)
         cells = Cells(factors, codes, self._single(along(study.answers, both, outputs)))
         self.train, self.test = map(cells.only, np.split(np.arange(len(both)), [len(self.rows)]))
+        weights = (
+            self.stitch.cross @ outputs.T / (self.stitch.spectrum + self.stitch.penalty)[:, None]
+        )
+        parts = [(f.linear @ weights)[at] for f, at in zip(factors, self.test.at, strict=True)]
+        self._stitched = self._single(sum(parts) + outputs @ self.stitch.mean_y)
 
     def _factor(
         self, side: int, block: Ridge, rows: np.ndarray
     ) -> tuple[Factor, np.ndarray, Array]:
         """A block's distinct inputs, each row's among them, and the map to their coordinates."""
-        inputs, xp = self.study.inputs(BLOCKS[side]), self.study.device.xp
+        inputs, device = self.study.inputs(BLOCKS[side]), self.study.device
         distinct, codes = inputs.distinct(rows)
         x, spectrum = inputs.take(distinct) - block.mean_x, block.spectrum
-        levelled = spectrum / (spectrum + spectrum[: LEVELLED_COMPONENT + 1][-1:])
-        variance = levelled / levelled[:1]
-        loadings = block.loadings * xp.sqrt(block.n * variance / spectrum)
         linear = x @ self.stitch.loadings[side * inputs.dim : (side + 1) * inputs.dim]
-        factor = Factor(linear, self._single(x @ loadings), self._single(variance))
-        return factor, codes, self._single(loadings)
+        counts = np.bincount(codes[: len(self.rows)], minlength=len(distinct))
+        shares = device.put(counts / len(self.rows))
+        loadings = block.loadings / device.xp.sqrt(
+            spectrum + spectrum[: LEVELLED_COMPONENT + 1][-1:]
+        )
+        coordinates = (x - shares @ x) @ loadings
+        variance = shares @ coordinates**2
+        scale = (float(to_numpy(variance).max(initial=0)) or 1.0) ** -0.5
+        factor = Factor(linear, *map(self._single, (scale * coordinates, scale**2 * variance)))
+        return factor, codes, self._single(scale * loadings)
+
+    def saved(self, problem: Problem, fits: Sequence[Channels]) -> np.ndarray:
+        """(test row, fit): the squared error that each fit's channels take off the stitch's ridge
+        map. The first fit has none."""
+        guesses = [problem.predict(fit, self.test) for fit in fits]
+        residuals = self.test.y - self._stitched
+        errors = np.stack([squared_norms(residuals - (g - guesses[0])) for g in guesses], axis=1)
+        return errors[:, :1] - errors
 
     def problem(self, cells: Cells) -> Problem:
         return Problem(cells, self.stitch.penalty)
@@ -97,14 +128,10 @@ def _chosen_decay(study: Study, fold: Fold, first: float) -> float:
     learning, validation = map(fold.train.only, inner[0])
     problem = fold.problem(learning)
     errors = {
-        decay: _errors(problem, channels, validation).sum()
+        decay: squared_norms(validation.y - problem.predict(channels, validation)).sum()
         for decay, channels in decay_path(problem, first, "inner", study)
     }
     return min(errors, key=lambda decay: (errors[decay], -decay))
-
-
-def _errors(problem: Problem, channels: Channels, on: Cells) -> np.ndarray:
-    return squared_norms(on.y - problem.predict(channels, on))
 
 
 def _at_each_rank(
@@ -130,6 +157,7 @@ def _summary(problem: Problem, channels: Channels) -> np.ndarray:
     products = problem.cells.products(channels)
     energy = squared_norms(products.T) * squared_norms(channels.writes) / len(products)
     gains = to_numpy(problem.cells.factors[0].coordinates @ channels.reads[0])
+    gains = gains[np.unique(problem.cells.codes[0])]
     apart = (gains - np.median(gains, axis=0)) ** 2
     return np.stack([energy * problem.scale**2, apart.max(axis=0) / apart.sum(axis=0)], axis=1)
 
@@ -145,8 +173,7 @@ def swept_ranks(study: Study) -> Pieces:
         decay, problem = _chosen_decay(study, fold, first), fold.problem(fold.train)
         by_seed = [_at_each_rank(study, problem, first, decay, s) for s in range(n_seeds(study))]
         by_rank = list(zip(*by_seed, strict=True))
-        errors = np.array([[_errors(problem, fit, fold.test) for fit in fits] for fits in by_rank])
-        yield "saved", np.moveaxis(errors[0] - errors, -1, 0)
+        yield "saved", np.stack([fold.saved(problem, fits) for fits in by_seed], axis=2)
         yield "live", np.array([[[fit.rank for fit in fits] for fits in by_rank]])
         yield "converged", np.array([[[fit.converged for fit in fits] for fits in by_rank]])
         yield "decay", np.array([decay])

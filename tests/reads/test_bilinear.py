@@ -67,6 +67,10 @@ def test_rank_zero_through_the_optimiser_is_the_stitch_s_ridge_map():
         expected = ridge_fits(study, "stitch")[1](study.inputs("stitch").take(test))
     expected = expected @ fold.outputs.T
     assert np.linalg.norm(found - expected) < 1e-4 * np.linalg.norm(expected)
+    fits = [problem.start(0, world.rng), problem.fit(problem.start(2, world.rng), 1e-3, 5)]
+    errors = [((fold.test.y - problem.predict(fit, fold.test)) ** 2).sum(axis=1) for fit in fits]
+    saved = errors[0] - errors[1]
+    assert np.linalg.norm(fold.saved(problem, fits)[:, 1] - saved) < 1e-3 * np.linalg.norm(saved)
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +117,10 @@ def test_shares_closed_are_on_the_ladder_s_own_folds_and_networks(one_channel):
 def test_query_effects_that_can_be_memorised_give_no_channel_and_no_share(computed):
     world = crossed_world(48, 24, 5, per_prefix=12, own_weight=0.0)
     world.prefix_end[0] *= 200
-    result = computed(world.dataset(world.context + unexplained(world)), "bilinear", **QUICK)
+    # The far prefix has too many rows for a fold, as an empty one has, so it always trains.
+    rows = np.append(np.arange(len(world.prefix)), np.tile(np.arange(12), 24))
+    dataset = world.dataset(world.context + unexplained(world)).isel(row=rows)
+    result = computed(dataset, "bilinear", **QUICK)
     assert result["selected_rank"] == 0 and result.sizes["channel"] == 0
     assert not (result["share_closed"] > 0).any() and result["certified"]
     content = cards()["bilinear"].of(result)
@@ -138,13 +145,12 @@ def test_noiseless_answers_do_not_earn_spare_channels():
     assert result["selected_rank"] == 3 and result["r2"].sel(rank=3) > 0.999
 
 
-def test_a_channel_that_is_one_odd_prefix_is_flagged(computed):
-    """As with an empty prefix: it has a far state, many rows, and a query map of its own."""
-    world = crossed_world(30, 200, 4, per_prefix=8, block=(1, 200))
-    world.prefix_end[0] *= 200
-    gain = np.where(world.prefix == 0, 3.0, -1.0)[:, None]
-    answer = world.context + gain * world.bare_query[world.query] * [1, 0, 0, 0]
-    result = computed(world.dataset(answer + 0.3 * world.noise()), "bilinear", **QUICK)
+def test_a_channel_that_rests_on_one_prefix_is_flagged(computed):
+    world = crossed_world(24, 16, 4)
+    world.prefix_end[0, 0] = 12
+    interaction = world.prefix_end[world.prefix, :1] * world.bare_query[world.query] * [1, 0, 0, 0]
+    answer = world.bare_query[world.query] + interaction + 0.3 * world.noise()
+    result = computed(world.dataset(answer), "bilinear", **QUICK)
     assert result["selected_rank"] == 1 and status(result, "Many prefixes") == "caution"
 
 

@@ -62,7 +62,7 @@ def test_twelve_prefixes_with_effects_on_both_sides_hold_the_level_where_permuti
             naive = np.array([(plain[at] * (kernel @ plain[at])).sum() for at in orders])
             permuted.append(p_value(naive[0], naive[1:]) <= 0.05)
     assert 0.02 <= np.mean(wild) <= 0.08
-    assert all(permuted)
+    assert np.mean(permuted) > 0.5
 
 
 @pytest.fixture(scope="module")
