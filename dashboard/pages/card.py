@@ -62,8 +62,9 @@ async def drawn(content: Content) -> Drawn:
     further = {**content.further, **{str(n): one for n, one in content.further[LAYERS].items()}}
     made = {name: getattr(one, "attrs", None) for name, one in further.items()}
     key = (content.card, digest([content.whole.attrs, made]))
-    found = _kept.pop(key, None) or await asyncio.wrap_future(_drawing.submit(draw, content))
-    _kept[key] = found
+    if key not in _kept:
+        _kept[key] = await asyncio.wrap_future(_drawing.submit(draw, content))
+    found = _kept[key] = _kept.pop(key)  # to the end, as the latest used
     if len(_kept) > MOST_KEPT:
         del _kept[next(iter(_kept))]
     return found

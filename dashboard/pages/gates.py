@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from core.protocol.gate import Gate
+from core.protocol.gate import Gate, Status
 from dashboard.figures import arm_phrase, listed, name_of
 from dashboard.pages.markup import Markup, tag
 
-WORDS = {"fail": "failed", "caution": "with caution", "pass": "passed"}
+WORDS: dict[Status, str] = {"fail": "failed", "caution": "with caution", "pass": "passed"}
 
 
 def tally(gates: list[Gate]) -> Markup:
@@ -15,7 +15,7 @@ def tally(gates: list[Gate]) -> Markup:
         tag(f"span.chip.{status}", f"{counts[status]} {word}")
         for status, word in WORDS.items()
         if counts[status]
-    )  # type: ignore[index]
+    )
     return tag("span.tally", *chips)
 
 
@@ -43,6 +43,8 @@ def withheld(gates: list[Gate], everything: bool) -> Markup | None:
         )
     arms: dict[str, list[str]] = {}
     for gate in gates:
-        arms.setdefault(arm_phrase(gate.arm), []).append(gate.name.lower())
-    reasons = (f"{arm} (failed: {', '.join(names)})" for arm, names in arms.items())
-    return tag("p.note.partly", f"Withheld for {listed(reasons, 5)}.")
+        arms.setdefault(gate.name, []).append(arm_phrase(gate.arm))
+    reasons = (
+        f"Withheld for {listed(some, 5)} by the gate “{name}”." for name, some in arms.items()
+    )
+    return tag("p.note.partly", " ".join(reasons))

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -78,6 +78,11 @@ class Lookup:
                 self.seconds = self._service.seconds(request)
         except Exception as error:
             self.problem = explained(error)
+
+
+def compute_each(lookups: Iterable[Lookup]) -> None:
+    for lookup in lookups:
+        lookup.compute()
 
 
 def explained(error: Exception) -> str:

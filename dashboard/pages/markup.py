@@ -1,5 +1,6 @@
 """HTML in which all text is escaped, unless it was itself made here."""
 
+import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from html import escape
@@ -10,6 +11,8 @@ import pandas as pd
 import panel as pn
 
 from dashboard.figures import number
+
+NUMBER = re.compile(r"([-−+\d.,e%°]| to )*|n/a")
 
 
 class Markup(str):
@@ -35,16 +38,17 @@ def tag(name: str, *children: Any, **attributes: Any) -> Markup:
 
 
 def table(frame: pd.DataFrame) -> Markup:
-    numeric = [pd.api.types.is_numeric_dtype(dtype) and dtype.kind != "b" for dtype in frame.dtypes]
+    """Columns of numbers, be they text already, are set flush right."""
+    columns = [
+        [number(value, 3) if column.dtype.kind in "fiu" else str(value) for value in column]
+        for _, column in frame.items()
+    ]
+    styles = [".number" * all(map(NUMBER.fullmatch, column)) for column in columns]
 
-    def row(cell: str, values: Iterable[Any]) -> Markup:
-        pairs = zip(values, numeric, strict=True)
-        return tag("tr", *(tag(f"{cell}.number" if right else cell, text) for text, right in pairs))
+    def row(cell: str, texts: Iterable[Any]) -> Markup:
+        return tag("tr", *(tag(cell + s, text) for s, text in zip(styles, texts, strict=True)))
 
-    body = (
-        row("td", (number(v, 3) if right else v for v, right in zip(values, numeric, strict=True)))
-        for values in frame.itertuples(index=False)
-    )
+    body = (row("td", texts) for texts in zip(*columns, strict=True))
     return tag("div.table", tag("table", row("th", frame.columns), *body))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import core
 from core.jobs.request import Request
 from dashboard.figures import Card, cards
-from dashboard.pages.lookup import Lookup
+from dashboard.pages.lookup import Lookup, compute_each
 from dashboard.pages.markup import Markup, box, button, pane, tag
 from dashboard.pages.slots import Slot
 from dashboard.service import Service
@@ -31,7 +31,7 @@ QUESTIONS = {
     "q4": (
         "Null spaces",
         "What can a map not write, or not see?",
-        "The answer's directions that a map cannot reach, and the input's that it ignores.",
+        "Directions of the answer that a map cannot reach, and of the input that it ignores.",
     ),
     "q5": (
         "Operator",
@@ -102,5 +102,4 @@ class QuestionTab:
         self._compute_all.visible = len(wanting) > 1
 
     def _compute(self) -> None:
-        for slot in self.slots:
-            slot.lookup.compute()
+        compute_each(slot.lookup for slot in self.slots)

@@ -11,7 +11,7 @@ from dashboard.figures import Card, counted
 from dashboard.figures.kit.card import LAYERS, Content
 from dashboard.pages import gates
 from dashboard.pages.card import card_frame, card_title, drawn, out_of_date
-from dashboard.pages.lookup import Lookup, explained
+from dashboard.pages.lookup import Lookup, compute_each, explained
 from dashboard.pages.markup import Markup, button, joined, pane, tag
 from dashboard.view import View
 
@@ -74,7 +74,7 @@ class Slot:
         offers = [button("Compute again", self.lookup.compute)] if self.lookup.wanting else []
         if absent := [one for one in self.layers.values() if one.wanting and one.result is None]:
             label = f"Compute {counted(len(absent), 'more layer')}"
-            offers.append(button(label, lambda: [one.compute() for one in absent]))
+            offers.append(button(label, lambda: compute_each(absent)))
         return [*body, self._status, *offers, foot]
 
     def _status_now(self) -> Markup:

@@ -4,12 +4,13 @@ import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 from tornado.httpclient import HTTPClientError, HTTPRequest
-from tornado.httputil import HTTPHeaders, HTTPServerRequest
+from tornado.httputil import HTTPHeaders
 from tornado.websocket import websocket_connect
 
 from dashboard.access import is_local
@@ -83,8 +84,7 @@ def token_in(html):
     ],
 )
 def test_local_means_both_the_peer_and_the_host(peer, host, local):
-    request = HTTPServerRequest(uri="/", headers=HTTPHeaders(Host=host))
-    request.remote_ip = peer
+    request = SimpleNamespace(remote_ip=peer, headers=HTTPHeaders(Host=host))
     assert is_local(request) is local
 
 

@@ -5,7 +5,6 @@ import holoviews as hv
 import numpy as np
 import pytest
 import xarray as xr
-from bokeh.models import HoverTool
 
 import core
 from core.protocol.gate import Gate
@@ -59,7 +58,8 @@ def test_each_card_draws_and_reads_the_planted_result(name, planted_results):
     if (figure := content.figure()) is None:
         assert len(content.table())
     else:
-        assert list(for_screen(figure).select(HoverTool))
+        options = (one.opts.get("plot").kwargs for one in figure.traverse(specs=[hv.Element]))
+        assert any("hover_tooltips" in given for given in options)
 
 
 def test_each_question_has_one_answer_and_each_read_a_card():
@@ -82,7 +82,7 @@ def test_a_failed_arm_is_withheld_and_the_card_says_why():
     content = PLAIN.of(made(failed("prefix_end")))
     assert content.reading() == "context and bare_query"
     assert list(content.figure().get(0)["x"]) == [0.8, 0.5]
-    assert "Withheld for prefix end (failed: signal)" in text_of(content)
+    assert "Withheld for prefix end by the gate “Signal”" in text_of(content)
 
 
 @pytest.mark.parametrize("gates", [[failed()], [failed(arm) for arm in ARMS]])

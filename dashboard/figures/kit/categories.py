@@ -65,7 +65,7 @@ def dots(
     (along,) = (dim for dim in values.dims if dim != by)
     default = Look("", "") if along in ARM_DIMS else own_look(values)
     each = series(values, by, looks, look or default)
-    rows = xr.DataArray(np.arange(values.sizes[along], dtype=float), dims=along)
+    rows = xr.DataArray(np.arange(values.sizes[along], dtype=float), dims=[along])
     offsets = (np.arange(len(each)) - (len(each) - 1) / 2) * min(0.3, 0.75 / len(each))
     place = rows + xr.DataArray(offsets, dims=by) if by else rows
     styles = [_row_styles(own, values[along]) for own, _ in each]

@@ -61,7 +61,7 @@ def lines(
         y = _positive(of(values), logy)
         if null is not None and by in null.dims:
             under.append(_null(of(null), x, own.named(""), logy))
-        tips = {"Series": [own.name] * y.size} if own.name else {}
+        tips: dict[str, Any] = {"Series": [own.name] * y.size} if own.name else {}
         tips |= {xlabel: across, label: y.values}
         if band is not None:
             under.append(_band(of(band), x, own.named(""), logy))

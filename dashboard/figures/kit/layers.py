@@ -34,10 +34,10 @@ def heading(dim: Any) -> str:
     return str(dim).replace("_", " ").capitalize()
 
 
-def described(values: xr.DataArray, hover: Hover) -> dict[str, np.ndarray]:
+def described(values: xr.DataArray, hover: Hover) -> dict[str, Any]:
     """Hover lines for each entry: its place along each labelled dimension, then `hover`."""
     places = {
-        heading(dim): xr.DataArray(names_along(values, dim), dims=dim)
+        heading(dim): xr.DataArray(names_along(values, dim), dims=[dim])
         for dim in values.dims
         if dim in values.coords and values[dim].dtype.kind != "f"
     }
