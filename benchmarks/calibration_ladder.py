@@ -1,6 +1,6 @@
 """How `ladder`, `jensen` and `chain` fare on generated crossed worlds whose truth is known.
 
-python benchmarks/calibration_ladder.py [--worlds N]
+python benchmarks/calibration_ladder.py [KIND...] [--worlds N]
 """
 
 import argparse
@@ -78,6 +78,15 @@ def lucky_world(seed: int) -> xr.Dataset:
     return prefix_world(seed, lambda world: 0 * world.prefix_end, per_prefix=3, own_weight=1.0)
 
 
+LADDER_WORLDS = {
+    "linear": linear_world,
+    "memorisable": memorisable_world,
+    "low-rank": low_rank_world,
+    "curved": curved_world,
+}
+CHAIN_WORLDS = {"readout": readout_world, "state": state_world, "lucky": lucky_world}
+
+
 def share_of_planted(result: xr.Dataset, suffix: str = "") -> float:
     """The context arm's gain, over that of the true map, whose only error is the noise."""
     context = result.sel(arm="context")
@@ -94,7 +103,7 @@ def _verdicts(results: list[xr.Dataset]) -> dict[str, int]:
     return dict(Counter(result["verdict"].item() for result in results))
 
 
-def report(folder: Path, worlds: int) -> None:
+def report(folder: Path, kinds: list[str], worlds: int) -> None:
     """Each figure is the median over worlds, with their range."""
 
     def run(make: Callable[[int], xr.Dataset], read: str, **settings: Any) -> list[xr.Dataset]:
@@ -112,7 +121,7 @@ def report(folder: Path, worlds: int) -> None:
     def show(name: str, values: list[Any]) -> None:
         print(f"    {name} {_range(values)}", flush=True)
 
-    for make in (linear_world, memorisable_world, low_rank_world, curved_world):
+    for make in (LADDER_WORLDS[kind] for kind in kinds if kind in LADDER_WORLDS):
         results = run(make, "ladder", arms="context")
         for name in ("gain", "gain_unseen", "gain_curvature"):
             show(name, [result[name].item() for result in results])
@@ -124,7 +133,7 @@ def report(folder: Path, worlds: int) -> None:
         results = run(make, "jensen")
         for name in ("mean_gap", "mean_floor"):
             show(name, [result[name] for result in results])
-    for make in (readout_world, state_world, lucky_world):
+    for make in (CHAIN_WORLDS[kind] for kind in kinds if kind in CHAIN_WORLDS):
         results = run(make, "chain")
         show("deficit", [result["deficit"] for result in results])
         show("closed", [result["closed"] for result in results])
@@ -137,5 +146,10 @@ def report(folder: Path, worlds: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--worlds", type=int, default=8, help="of each kind")
+    known = [*LADDER_WORLDS, *CHAIN_WORLDS]
+    parser.add_argument("kinds", nargs="*", default=known, help=", ".join(known))
+    arguments = parser.parse_args()
+    if unknown := set(arguments.kinds) - set(known):
+        parser.error(f"there is no kind {unknown.pop()!r}: choose from {', '.join(known)}")
     with tempfile.TemporaryDirectory() as scratch:
-        report(Path(scratch), parser.parse_args().worlds)
+        report(Path(scratch), arguments.kinds, arguments.worlds)

@@ -40,6 +40,9 @@ class Net:
         prefix, query = (code[train] for code in codes)
         crossing = Crossing(prefix, query)
         effects = crossing.other_effects(crossing.net_means(*sums), sums[1])
+        # One level for all folds, or their means would differ in a way that each intercept knows.
+        met = codes[1][study.rows.fit]
+        effects -= np.bincount(met[met >= 0]) @ effects / (met >= 0).sum()
         padded = study.device.put(np.vstack([effects, np.zeros(states.dim)]))
         return cls(study, states, padded, codes[1] % len(padded))
 

@@ -186,6 +186,20 @@ def test_curvature_in_a_wide_store_survives_the_reduction(saved):
     assert held_out(study, "context", "mlp").errors.r2 > 0.9
 
 
+def test_float32_as_in_a_wide_store_gives_the_same_scores(saved, monkeypatch, tmp_path):
+    world = crossed_world(24, 18, 3)
+    store = saved(world.dataset(world.context + 0.5 * world.context**2 + 0.3 * world.noise()))
+    scores = []
+    for width in (3, 2):
+        monkeypatch.setattr("core.protocol.study.FLOAT64_WIDTH", width)
+        options = {"quick": True, "n_folds": 2, "results": tmp_path / str(width)}
+        ladder = core.compute(store, "ladder", arms="context", **options)
+        jensen, chain = (core.compute(store, read, **options) for read in ("jensen", "chain"))
+        scores.append([*ladder["r2"].values[0], jensen["mean_gap"].item(), *chain["r2"].values])
+    assert scores[1] == pytest.approx(scores[0], abs=0.02)
+    assert scores[1] != scores[0]
+
+
 @pytest.mark.parametrize("read", ["ladder", "jensen"])
 def test_the_estimate_falls_with_basis_and_quick(read):
     full = Request.of("demo", read).estimated_seconds()

@@ -55,6 +55,7 @@ def _tasks(study: Study) -> list[Task]:
     question="q1",
     asks="Is what prefix end misses absent from it, or only unreadable by a linear map?",
     settings=DrawSettings,
+    version=2,
     needs=("prefix_id", "prefix_end"),
     builds_on=_tasks,
     seconds=lambda study: 2 * gains.rung_seconds(study, "prefix_end"),
