@@ -78,8 +78,7 @@ def button(label: str, action: Callable[[], Any], **options: Any) -> pn.widgets.
     return pn.widgets.Button(
         label=label,
         on_click=lambda _: action(),
-        css_classes=["action"],
         stylesheets=[stylesheet()],
-        margin=0,
+        margin=(8, 0, 4, 0),
         **options,
     )
