@@ -69,9 +69,9 @@ def _table(result: xr.Dataset) -> pd.DataFrame:
         {
             "Arm": map(name_of, result["arm"].values),
             "Verdict": np.char.capitalize(result["verdict"].values.astype(str)),
-            **{f"Adjusted p, {look.name}": p.sel(test=test).values for test, look in TESTS.items()},
+            **{f"{look.name} p": p.sel(test=test).values for test, look in TESTS.items()},
             "Plain dCor": result["dcor"].values,
-            "Directions used": [f"{some:,} of {whole:,}" for some, whole in used],
+            "Directions": [f"{some:,} of {whole:,}" for some, whole in used],
         }
     )
 
@@ -85,7 +85,7 @@ CARDS = [
         reading=_reading,
         table=_table,
         note="The null flips the signs of the residuals. Statistics above 12 are drawn at 12. "
-        "Plain dCor is above 0 even without dependence, so judge by p.",
+        "The table adjusts p over arms and tests. Plain dCor is above 0 even without dependence.",
         order=20,
         # The sentence says which arms are withheld and why, and the figure leaves them out.
         guarded=False,
