@@ -74,6 +74,11 @@ class QuestionTab:
     def grid(self, shown: list[Card]) -> Any:
         slots = [Slot(card, self.view, self.lookup) for card in shown]
         self.slots += slots
+        if len(halves := [slot for slot in slots if not slot.card.wide]) % 2:
+            halves[-1].layout.css_classes = [
+                *halves[-1].layout.css_classes,
+                "wide",
+            ]  # leave no hole
         return box("cards", *(slot.layout for slot in slots))
 
     def lookup(self, read: str, layer: int) -> Lookup:

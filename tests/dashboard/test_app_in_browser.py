@@ -94,7 +94,7 @@ def test_a_changed_setting_is_computed_on_request_and_back_undoes_it(page, serve
     page.go_back()
     page.go_back()
     expect(card.locator(".reading")).to_have_text(before)
-    expect(page.get_by_label("Basis")).to_have_value("ambient")
+    expect(page.get_by_label("Basis")).to_have_value("All dimensions")
 
 
 def test_markup_stays_text_and_an_own_store_waits_to_be_asked(page, server, own_store):
