@@ -51,7 +51,7 @@ def _reading(result: xr.Dataset) -> str:
         sentence = (
             f"On fresh queries the mean context adds little or nothing to prefix end ({scores})"
         )
-        if result["r2_same_queries"] - max(direct, 0) >= result.attrs["least_deficit"]:
+        if result["r2_same_queries"] - direct.clip(min=0) >= result.attrs["least_deficit"]:
             lucky = number(result["r2_same_queries"])
             return f"{sentence}; it reaches {lucky} only by sharing the answers' own queries."
         return f"{sentence}, so there is no deficit to explain."
