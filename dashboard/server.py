@@ -57,7 +57,7 @@ def _listening(address: str, port: int, login: dict[str, Any]) -> Any:
 def _login(users_file: str) -> dict[str, Any]:
     """Panel's password login. It gets the passwords, for it takes a path that it cannot open
     as the password itself."""
-    form = 'Give a JSON file of names and passwords, such as {"ada": "a long password"}.'
+    form = 'Give a JSON file of names and passwords, such as {"lab": "a long password"}.'
     try:
         users = json.loads(Path(users_file).read_bytes())
     except (OSError, ValueError) as error:

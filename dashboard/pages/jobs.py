@@ -6,6 +6,7 @@ from typing import Any
 from core.jobs.queue import Job
 from core.jobs.request import Request
 from dashboard.pages.markup import Markup, box, button, pane, tag
+from dashboard.pages.slots import bar_of, step_of
 from dashboard.service import Service
 from dashboard.view import View
 
@@ -48,20 +49,22 @@ class JobsTab:
 
     def _row(self, job: Job) -> Any:
         return box(
-            "job", pane(), button("Cancel", partial(self._service.queue.cancel, job)), across=True
+            "job",
+            pane(align="center"),
+            button("Cancel", partial(self._service.queue.cancel, job)),
+            across=True,
         )
 
     def _line(self, job: Job) -> Markup:
         request, state = job.request, job.state
         changed = request.settings.model_dump(exclude_defaults=True, exclude={"layer", "arms"})
         settings = [f"layer {request.settings.layer}", *(f"{k} {v}" for k, v in changed.items())]
-        bar = tag("progress", value=f"{job.fraction:.2f}", max=1, aria_label="Progress")
         return tag(
             "div.line",
             tag("span", tag(f"span.chip.{CHIPS[state]}", state.capitalize())),
             tag("b", request.read_name),
             tag("span.muted", " · ".join([request.store_name, *settings])),
-            tag("span.muted", bar, job.step)
+            tag("span.muted", bar_of(job), step_of(job))
             if state == "running"
             else tag("span.partly", job.error),
         )

@@ -7,8 +7,9 @@ import panel as pn
 
 import core
 from core.jobs.queue import Job
-from dashboard.figures import Card, counted
+from dashboard.figures import Card, arm_phrase, counted
 from dashboard.figures.kit.card import LAYERS, Content
+from dashboard.figures.kit.looks import ARM_LOOKS
 from dashboard.pages import gates
 from dashboard.pages.card import card_frame, card_title, drawn, out_of_date
 from dashboard.pages.lookup import Lookup, compute_each, explained
@@ -140,9 +141,20 @@ def _state(kind: str, title: str, detail: Any) -> Markup:
 
 def progress(job: Job) -> Markup:
     begun = job.state == "running" or job.fraction > 0
-    detail = job.step if job.state == "running" else "This fills in by itself."
-    bar = tag("progress", value=f"{job.fraction:.2f}", max=1, aria_label="Progress")
-    return _state("working", "Computing" if begun else "Queued", joined([detail, bar]))
+    detail = step_of(job) if job.state == "running" else "This fills in by itself."
+    return _state("working", "Computing" if begun else "Queued", joined([detail, bar_of(job)]))
+
+
+def bar_of(job: Job) -> Markup:
+    return tag("progress", value=f"{job.fraction:.2f}", max=1, aria_label="Progress")
+
+
+def step_of(job: Job) -> str:
+    """The running task's name and its arm, without its other arguments."""
+    name, *arguments = job.step.split(" · ")
+    return ", ".join(
+        [name.capitalize(), *(arm_phrase(one) for one in arguments if one in ARM_LOOKS)]
+    )
 
 
 def duration(seconds: float) -> str:

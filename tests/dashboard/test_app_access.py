@@ -113,13 +113,13 @@ def test_panel_serve_shows_the_app_on_loopback(page, panel_server):
 
 
 def test_with_a_login_everyone_logs_in(page, serving, store, tmp_path):
-    (users := tmp_path / "users.json").write_text('{"ada": "a long password"}')
+    (users := tmp_path / "users.json").write_text('{"lab": "a long password"}')
     with serving("eps", "serve", store, "--users", str(users)) as server:
         assert get(server.url) == (302, "")
         page.goto(server.url)
         for password in (str(users), "a long password"):
             assert urlsplit(page.url).path == "/login"
-            page.get_by_label("Name").fill("ada")
+            page.get_by_label("Name").fill("lab")
             page.get_by_label("Password").fill(password)
             with page.expect_navigation():
                 page.get_by_role("button", name="Log in").click()
