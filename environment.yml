@@ -17,8 +17,7 @@ dependencies:
   - matplotlib-base>=3.10
   - numpy>=2.2,<3
   - pandas>=2.3
-  - panel>=1.9,<2
-  - panel-material-ui>=0.14
+  - panel>=1.9.6,<2
   - platformdirs>=4
   - psutil>=6
   - pydantic>=2.10,<3
@@ -27,6 +26,7 @@ dependencies:
   - scipy>=1.16
   - threadpoolctl>=3.5
   - pytorch>=2.10
+  - tornado>=6.4
   - xarray>=2025.10
   - python-xxhash>=3.5
   - zarr>=3.1.3,<4
