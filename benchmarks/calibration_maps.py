@@ -5,12 +5,12 @@ python -m benchmarks.calibration_maps [--worlds 400]
 
 import argparse
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from rich.progress import track
 
@@ -20,6 +20,8 @@ from core.protocol.fits import ridge_fits
 from core.protocol.intervals import Bootstrap
 from core.protocol.predictions import held_out
 from core.protocol.study import Study
+from core.reads.q3.channels import channels
+from core.reads.q3.trait_r2 import trait_r2
 from data.demo.worlds import World, crossed_world
 
 PREFIXES, QUERIES, DIM = 48, 36, 6
@@ -65,29 +67,30 @@ def coverage(seed: int, folds: str) -> dict[str, bool]:
 
 
 def false_findings(seed: int) -> dict[str, bool]:
-    """Whether each arm is certified on its unseen inputs, though no input bears on the answer."""
+    """What is claimed of unseen inputs, though no input bears on the answer."""
     world = crossed_world(PREFIXES, QUERIES, DIM, per_prefix=QUERIES // 2, seed=seed)
+    traits = dict(zip("abc", world.rng.standard_normal((3, DIM)), strict=True))
     found = {}
-    with study_of(world.dataset(unexplained(world))) as study:
+    with study_of(world.dataset(unexplained(world), traits), "trait-r2") as study:
         for arm in study.arms:
             gates = (map_gates.signal, map_gates.permutation_null)
-            found[f"finding: {arm}"] = all(
+            found[f"finding: maps, {arm}"] = all(
                 gate(study.unseen(arm), arm).status == "pass" for gate in gates
             )
-    return found | {"finding: any arm": any(found.values())}
+        context = study.unseen("context").having(arms=("context",))
+        found["finding: channels, context"] = bool(channels.function(context)[0]["count"].any())
+        found["finding: trait-r2, context"] = bool(trait_r2.function(context)[0]["predicts"].any())
+    return found | {"finding: any": any(found.values())}
 
 
-def rates(worlds: int) -> dict[str, float]:
-    outcomes = defaultdict(list)
-    for seed in track(range(worlds), "worlds", transient=True):
-        for outcome in (*(coverage(seed, folds) for folds in NEW), false_findings(seed)):
-            for name, happened in outcome.items():
-                outcomes[name].append(happened)
-    return {name: float(np.mean(values)) for name, values in outcomes.items()}
+def outcomes_of(seed: int) -> dict[str, bool]:
+    covered = {name: hit for folds in NEW for name, hit in coverage(seed, folds).items()}
+    return covered | false_findings(seed)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--worlds", type=int, default=400)
-    for name, rate in rates(parser.parse_args().worlds).items():
-        print(f"{name:40} {rate:6.1%}")
+    seeds = range(parser.parse_args().worlds)
+    outcomes = pd.DataFrame(map(outcomes_of, track(seeds, "worlds", transient=True)))
+    print(outcomes.mean().to_string(float_format="{:.1%}".format))

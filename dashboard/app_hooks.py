@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from pathlib import Path
 from typing import Any
 
 import panel as pn
@@ -16,6 +17,9 @@ SOURCES = sys.argv[1:]  # Panel sets `sys.argv` to the `--args` only while it ru
 def on_server_loaded(_context: Any) -> None:
     if access.has_login() and not pn.config.cookie_secret:
         sys.exit('eps: a login needs a secret. Add --cookie-secret "$(panel secret)".')
+    given = str(pn.config.basic_auth)  # Panel takes a path that it cannot open as the password
+    if (given.endswith(".json") or "/" in given) and not Path(given).is_file():
+        sys.exit("eps: --basic-auth looks like a path, and there is no such file.")
     logging.getLogger("distributed").setLevel(logging.WARNING)
     try:
         app.start(Service(SOURCES))

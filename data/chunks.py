@@ -123,7 +123,7 @@ def write_zarr(dataset: xr.Dataset, path: Path) -> None:
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """A free name beside `path`. What is built there replaces `path` only if the block ends well."""
+    """A free name beside `path`. What is built there replaces `path` if the block ends well."""
     stage, previous = (
         path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.{role}") for role in ("partial", "old")
     )

@@ -261,7 +261,7 @@ class Store:
             for dim, span in zip(self._variable(name).dims, region, strict=True)
         )
         raise StoreError(
-            f"{self.name}: '{name}' is missing the chunk for {spans}. Copy or write the store again."
+            f"{self.name}: '{name}' is missing the chunk for {spans}. Restore it from a copy."
         )
 
     def _check_states(

@@ -43,7 +43,11 @@ class Errors:
         return r_squared(sums[:, 0], sums[:, 1])
 
     def interval(self, bootstrap: Bootstrap) -> np.ndarray:
-        return bootstrap.interval(self.resampled_r2(bootstrap))
+        """(..., 2). About their own mean, G groups show up to 1/G less variance than new ones
+        would, which lowers R². The upper end allows for that."""
+        bounds = bootstrap.interval(self.resampled_r2(bootstrap))
+        bounds[..., 1] += (1 - bounds[..., 1]) / bootstrap.n_groups
+        return bounds
 
 
 class HeldOut:

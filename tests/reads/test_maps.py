@@ -167,7 +167,7 @@ def test_intervals_cover_and_unrelated_effects_yield_no_finding():
         hit for seed in range(6) for hit in calibration_maps.coverage(seed, "prefix").values()
     ]
     assert sum(covered) >= 15  # of 18
-    assert not any(calibration_maps.false_findings(seed)["finding: any arm"] for seed in range(3))
+    assert not any(calibration_maps.false_findings(seed)["finding: any"] for seed in range(3))
 
 
 def test_a_memorised_query_scores_only_where_it_was_seen(computed):
