@@ -53,6 +53,11 @@ class Service:
         opened = self.stores[store]
         return Request.of(opened, read, device=self._device, results=self._bank, **given)
 
+    def begin(self) -> None:
+        """If the first store is a built-in one, queue its maps: the overview opens on them."""
+        if (first := next(iter(self.stores))) in BUILT_IN:
+            self.volunteer([self.request(first, "maps")], urgent=False)
+
     def refresh(self, store: str) -> None:
         """If the store was edited, open it again and forget all that was known of it."""
         if (stamp := self._stamp(self.stores[store])) != self._stamps[store]:

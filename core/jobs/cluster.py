@@ -8,7 +8,19 @@ import distributed
 
 from core.numerics.device import gpu_count
 
+MOST_CPU_WORKERS = 4
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def cores() -> int:
+    """The cores that a local cluster may use: `OMP_NUM_THREADS`, else all."""
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    return int(given) if given.isdigit() and int(given) else dask.system.CPU_COUNT
+
+
+def cpu_workers() -> int:
+    """How many workers share the cores of a local cluster; 0 where GPUs have one each."""
+    return 0 if gpu_count() else min(cores(), MOST_CPU_WORKERS)
 
 
 def connect(scheduler: str | None) -> distributed.Client:
@@ -24,10 +36,9 @@ def connect(scheduler: str | None) -> distributed.Client:
 
 
 def _local_cluster() -> distributed.LocalCluster:
-    """One worker per device, with every core. It listens on loopback alone, under a temporary
-    TLS key, so that other users of the machine cannot submit code."""
-    cores = os.environ.get("OMP_NUM_THREADS", str(dask.system.CPU_COUNT))
-    threads = {name: os.environ.get(name, cores) for name in THREAD_VARIABLES}
+    """It listens on loopback alone, under a temporary TLS key, so that other users of the
+    machine cannot submit code. Each worker may use every core."""
+    threads = {name: os.environ.get(name, str(cores())) for name in THREAD_VARIABLES}
     dask.config.set(
         {
             "distributed.nanny.pre-spawn-environ": threads,
@@ -39,7 +50,7 @@ def _local_cluster() -> distributed.LocalCluster:
         }
     )
     return distributed.LocalCluster(
-        n_workers=max(1, gpu_count()),
+        n_workers=cpu_workers() or gpu_count(),
         threads_per_worker=1,
         memory_limit=0,  # tasks keep to the memory budget themselves
         host="127.0.0.1",

@@ -15,7 +15,7 @@ from typing import Any, Literal
 import distributed
 
 from core.jobs import worker
-from core.jobs.cluster import connect
+from core.jobs.cluster import connect, cores, cpu_workers
 from core.jobs.request import Request
 from data import Refusal
 
@@ -64,6 +64,8 @@ class JobQueue:
         self._topic = f"eps-progress-{uuid.uuid4().hex}"
         self._jobs: list[Job] = []
         self._running: dict[str, Any] = {}  # key -> future; a future's own key is its run id
+        self._running_alone: str | None = None
+        self._cpu_workers = 0
         self._stopping: set[str] = set()
         self._lock = threading.RLock()
         self._wake = threading.Event()
@@ -129,6 +131,7 @@ class JobQueue:
     def _serve(self) -> None:
         """The queue's thread. If the cluster is lost, its jobs fail and the next one retries."""
         try:
+            self._cpu_workers = 0 if self._scheduler else cpu_workers()
             self._client = connect(self._scheduler)
             atexit.register(self.close)  # after dask's own handlers, so that it runs before them
             self._client.subscribe_topic(self._topic, self._on_progress)
@@ -159,7 +162,7 @@ class JobQueue:
         if self._live():
             free = sum(self._client.nthreads().values()) - len(self._running)
             with self._lock:
-                while free > 0 and self._start_next():
+                while free > 0 and self._running_alone not in self._running and self._start_next():
                     free -= 1
 
     def _collect(self, key: str, future: Any) -> None:
@@ -200,10 +203,19 @@ class JobQueue:
                 return self._start(keys[0], "reading the store", worker.plan, job.request)
             for planned in job.remaining or []:
                 if planned.key not in self._running and not set(planned.after) & set(keys):
-                    return self._start(
-                        planned.key, planned.task.label, worker.run, job.request, planned.task
-                    )
+                    return self._start_task(job, planned)
         return False
+
+    def _start_task(self, job: Job, planned: worker.Planned) -> bool:
+        """On a local CPU, small tasks share the cores, and a large one waits to have them all."""
+        alone = self._cpu_workers and planned.large
+        if alone and self._running:
+            return False
+        threads = cores() // self._cpu_workers if self._cpu_workers and not alone else None
+        self._running_alone = planned.key if alone else None
+        return self._start(
+            planned.key, planned.task.label, worker.run, job.request, planned.task, threads
+        )
 
     def _start(self, key: str, label: str, function: Callable[..., Any], *arguments: Any) -> bool:
         run_id = f"eps-{uuid.uuid4().hex}"

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, replace
 
 import distributed
+from threadpoolctl import threadpool_limits
 
 from core.jobs.request import Request
 from core.numerics.device import gpu_count
@@ -12,6 +13,8 @@ from core.protocol.study import Progress
 from data import Refusal, StoreError
 
 REPORT_EVERY_SECONDS = 0.25
+# Past this many multiplications in XᵀX, one task can keep all cores busy, and may need all memory.
+LARGE_PRODUCT = 1e10
 
 
 class Cancelled(Exception):
@@ -25,6 +28,7 @@ class Planned:
     key: str
     task: Task
     after: tuple[str, ...]
+    large: bool
 
 
 def plan(request: Request, topic: str, run_id: str) -> list[Planned]:
@@ -32,6 +36,7 @@ def plan(request: Request, topic: str, run_id: str) -> list[Planned]:
     study = request.study(_reporter(topic, run_id))
     study.store.check_tables()
     missing: dict[str, Planned] = {}
+    large = study.store.n_rows * study.store.dim * max(study.store.dim, 256) > LARGE_PRODUCT
 
     def visit(task: Task) -> str:
         key = task.key(task.inputs(study))
@@ -39,17 +44,18 @@ def plan(request: Request, topic: str, run_id: str) -> list[Planned]:
             needed = [
                 visit(other) for other in task.step.builds_on(task.study(study), *task.arguments)
             ]
-            missing[key] = Planned(key, task, tuple(other for other in needed if other in missing))
+            missing[key] = Planned(key, task, tuple(one for one in needed if one in missing), large)
         return key
 
     visit(request.task)
     return list(missing.values())
 
 
-def run(request: Request, task: Task, topic: str, run_id: str) -> None:
-    """Store one task's value in the results folder."""
+def run(request: Request, task: Task, threads: int | None, topic: str, run_id: str) -> None:
+    """Store one task's value in the results folder, with at most this many BLAS threads."""
     try:
-        task.run(_on_own_device(request).study(_reporter(topic, run_id)))
+        with threadpool_limits(threads):
+            task.run(_on_own_device(request).study(_reporter(topic, run_id)))
     except Refusal as refusal:
         # The read meets an input's refusal again, and may be able to do without that input.
         if task == request.task or isinstance(refusal, StoreError):

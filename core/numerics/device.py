@@ -107,7 +107,10 @@ def gpu_count() -> int:
 
 def eigh(symmetric: Array) -> tuple[Array, Array]:
     """Eigenvalues, ascending, and eigenvectors as columns, at the matrix's own precision."""
-    if isinstance(symmetric, np.ndarray):  # numpy.linalg would work in float64 whatever it is given
+    if isinstance(symmetric, np.ndarray):
+        # NumPy always works in float64. SciPy need not, but its own threads contend with NumPy's.
+        if symmetric.dtype == np.float64 or len(symmetric) <= 1024:
+            return np.linalg.eigh(symmetric, "U")
         return scipy.linalg.eigh(symmetric.T, driver="evd", check_finite=False)
     # CUDA's float32 solver can fail on a low-rank matrix.
     values, vectors = namespace(symmetric).linalg.eigh(symmetric.double())

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from core.numerics.ridge import Ridge
 
 STEPS_PER_DECADE = 2
 WIDENING = 4
+RUN_VALUES = 2**19
 
 
 class Holdout(NamedTuple):
@@ -50,7 +51,7 @@ class HoldoutErrors:
         for holdout in holdouts:
             by_size[len(holdout.removed)].append(holdout)
         self.batches = []
-        for batch in by_size.values():
+        for batch in _in_runs(by_size, z.shape[1]):
             rows = like(np.stack([holdout.removed for holdout in batch]), z)
             scored = like(np.stack([holdout.scored for holdout in batch]), z)
             self.batches.append((z[rows], y[rows], scored))
@@ -58,18 +59,25 @@ class HoldoutErrors:
     def __call__(self, penalty: float) -> float:
         xp, device = namespace(self.cross), Device.of(self.cross)
         diagonal = xp.concat([self.fit.spectrum + penalty, device.zeros(1) + self.fit.n])
-        coefficients = self.cross / diagonal[:, None]
+        coefficients, inverse = self.cross / diagonal[:, None], 1 / diagonal
         total = 0.0
         for z, y, scored in self.batches:
             size, rank = z.shape[1:]
             residuals = y - xp.reshape(xp.reshape(z, (-1, rank)) @ coefficients, y.shape)
             if size <= rank:
-                held_out = xp.linalg.solve(device.eye(size) - (z / diagonal) @ z.mT, residuals)
+                held_out = xp.linalg.solve(device.eye(size) - (z * inverse) @ z.mT, residuals)
             else:  # the same, by Woodbury's identity, through the smaller matrix
                 downdated = device.eye(rank) * diagonal - z.mT @ z
                 held_out = residuals + z @ xp.linalg.solve(downdated, z.mT @ residuals)
             total += float(xp.sum(held_out[scored] ** 2, dtype=xp.float64))
         return total if math.isfinite(total) else math.inf
+
+
+def _in_runs(by_size: dict[int, list[Holdout]], rank: int) -> Iterator[list[Holdout]]:
+    """Holdouts of one size, few enough at a time for their coordinates to stay in cache."""
+    for size, holdouts in by_size.items():
+        step = max(1, RUN_VALUES // (size * rank))
+        yield from (holdouts[start : start + step] for start in range(0, len(holdouts), step))
 
 
 def penalty_limits(fit: Ridge) -> tuple[float, float]:

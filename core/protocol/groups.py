@@ -1,15 +1,19 @@
 """Groups are content: prefixes or queries with the same text or the same state are one group."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
 import xxhash
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from core.protocol.states import batches
 
 # Two float32 forward passes over the same tokens, batched differently, agree to about this.
 FORWARD_PASS_TOLERANCE = 1e-5
+PROBES = 6
 
 
 def equal_rows(blocks: Iterable[np.ndarray]) -> np.ndarray:
@@ -22,33 +26,44 @@ def equal_rows(blocks: Iterable[np.ndarray]) -> np.ndarray:
 
 def near_equal_rows(states: np.ndarray) -> np.ndarray:
     """A code per row of `states` (m, d), shared by rows that agree to their storage precision."""
-    exact = equal_rows([states])
-    values = states[np.unique(exact, return_index=True)[1]].astype(
-        np.promote_types(states.dtype, "f4")
+    values = states.astype(np.promote_types(states.dtype, "f4"))
+    return near_equal(equal_rows([states]), values.__getitem__, states.dtype, states.shape[1])
+
+
+def near_equal(
+    exact: np.ndarray, take: Callable[[np.ndarray], np.ndarray], stored: np.dtype, dim: int
+) -> np.ndarray:
+    """Merge the `exact` codes of rows, which `take` gives, that agree to their `stored` precision.
+
+    Only neighbours along a few random directions are compared in full.
+    """
+    distinct = np.unique(exact, return_index=True)[1]
+    probes = np.random.default_rng(0).standard_normal((dim, PROBES))
+    origin, points, reach = take(distinct[:1]), [], []
+    for rows in batches(distinct, dim):
+        values = take(rows)
+        reach.append(4 * np.linalg.norm(_slack(values, stored), axis=1))
+        points.append((values - origin) @ probes.astype(values.dtype))
+    tree, radius = KDTree(np.concatenate(points)), np.concatenate(reach)
+    crowded = np.flatnonzero(
+        tree.query_ball_point(tree.data, radius, np.inf, return_length=True) > 1
     )
-    eps = float(np.finfo(states.dtype).eps)
-    size = np.abs(values)
-    floor = FORWARD_PASS_TOLERANCE if states.dtype != np.float64 else 0.0
-    # Each value may be a rounding step out, and a small one carries the error of a typical one.
-    typical = np.median(size[:, :: max(1, values.shape[1] // 256)], axis=1, keepdims=True)
-    slack = 2 * eps * size + max(eps, floor) * typical
-    # Only neighbours in the order of a well-spread column can be equal.
-    spread = np.argsort(-values.std(axis=0) / np.maximum(slack.mean(axis=0), np.finfo("f4").tiny))
-    order = np.argsort(values[:, spread[0]], kind="stable")
     links = [np.empty((2, 0), int)]
-    for distance in range(1, len(order)):
-        pairs = np.stack([order[:-distance], order[distance:]])
-        pairs = _agreeing(pairs, values[:, spread[:1]], slack[:, spread[:1]])
-        if not pairs.size:
-            break
-        pairs = _agreeing(pairs, values[:, spread[:8]], slack[:, spread[:8]])
-        links.append(_agreeing(pairs, values, slack))
-    return _connected(np.concatenate(links, axis=1), len(values))[exact]
+    for row in crowded:
+        near = np.array(tree.query_ball_point(tree.data[row], radius[row], np.inf))
+        own = take(distinct[[row]])
+        near = near[(np.abs(take(distinct[near]) - own) <= _slack(own, stored)).all(axis=1)]
+        links.append(np.stack([np.full_like(near, row), near]))
+    return _connected(np.concatenate(links, axis=1), len(distinct))[exact]
 
 
-def _agreeing(pairs: np.ndarray, values: np.ndarray, slack: np.ndarray) -> np.ndarray:
-    first, second = pairs
-    return pairs[:, (np.abs(values[first] - values[second]) <= slack[first]).all(axis=1)]
+def _slack(values: np.ndarray, stored: np.dtype) -> np.ndarray:
+    """Each value may be a rounding step out, and a small one carries the error of a typical one."""
+    eps, size = float(np.finfo(stored).eps), np.abs(values)
+    typical = np.median(size[:, :: max(1, values.shape[1] // 64)], axis=1, keepdims=True)
+    size *= 2 * eps
+    size += (eps if stored == np.float64 else max(eps, FORWARD_PASS_TOLERANCE)) * typical
+    return size
 
 
 def joined(*codings: np.ndarray) -> np.ndarray:

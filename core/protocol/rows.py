@@ -29,7 +29,8 @@ class Rows:
     eval_only: np.ndarray
     prefix: np.ndarray  # without `prefix_id`, each distinct context is a group
     query: np.ndarray | None
-    context: np.ndarray  # shared by rows whose context states are equal
+    context: np.ndarray  # shared by rows whose context states agree to storage precision
+    exact_context: np.ndarray  # shared where they are the very same vector
 
     def groups(self, table: str) -> np.ndarray:
         codes = self.prefix if table == "prefix" else self.query
@@ -47,9 +48,16 @@ def select_rows(
 ) -> Rows:
     """Apply the filter and `eval_only`. `table_groups` holds each row's prefix and query group."""
     everything = np.arange(store.n_rows)
-    context = groups.equal_rows(to_numpy(block) for _, block in contexts.blocks(everything))
+    exact = groups.equal_rows(to_numpy(block) for _, block in contexts.blocks(everything))
+    origin = contexts.origin.astype(contexts.device.precision)
+    context = groups.near_equal(
+        exact,
+        lambda rows: to_numpy(contexts.take(rows)) + origin,
+        store.dtype("context"),
+        store.dim,
+    )
     by_content = np.lexsort([_widest_column(answers), _widest_column(contexts)])
-    context = groups.renumbered(context, by_content)
+    context, exact = (groups.renumbered(codes, by_content) for codes in (context, exact))
     prefix, query = table_groups.get("prefix", context), table_groups.get("query")
     keys = [context if query is None else query, prefix]
     order = by_content[np.lexsort([key[by_content] for key in keys])]
@@ -63,7 +71,7 @@ def select_rows(
     fit, eval_only = order[(kept & ~apart)[order]], order[(kept & apart)[order]]
     if len(fit) < 2:
         raise Refusal(f"Only {len(fit)} of the chosen rows is not eval_only: too few to fit.")
-    return Rows(fit, eval_only, prefix, query, context)
+    return Rows(fit, eval_only, prefix, query, context, exact)
 
 
 def table_groups(store: Store, table: str, layer: int, group_by: str) -> np.ndarray:

@@ -100,7 +100,7 @@ class Step:
     """`uses` lists the variables that it loads beyond the protocol's, where the store has them.
 
     `builds_on` lists the tasks that it will call, so that a cluster can run them first and apart.
-    It must read no activation.
+    It must fit nothing.
     """
 
     name: str

@@ -188,8 +188,8 @@ class Study:
         if missing := [name for name in arms.NEEDS[arm] if name not in self.store]:
             raise StoreError(f"{self.store.name} has no '{missing[0]}', which the {arm} arm needs.")
         if arm == "context":
-            codes = self.rows.context
-            return Inputs((self.contexts,), (np.arange(len(codes)),), codes, codes)
+            rows, everything = self.rows, np.arange(self.store.n_rows)
+            return Inputs((self.contexts,), (everything,), rows.exact_context, rows.context)
         if arm == STITCH:
             prefix, query = self.inputs("prefix_end"), self.inputs("bare_query")
             return Inputs(

@@ -31,11 +31,13 @@ def register(commands: argparse._SubParsersAction) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from core.numerics.device import Device
-    from dashboard.server import serve
     from dashboard.service import Service
 
     if arguments.scheduler is None and arguments.device != "auto":
         Device.named(arguments.device)
     service = Service(arguments.stores, arguments.device, arguments.results, arguments.scheduler)
     with closing(service.queue):
+        service.begin()  # the workers start while Panel is imported
+        from dashboard.server import serve
+
         serve(service, arguments.address, arguments.port, arguments.users, arguments.origin)

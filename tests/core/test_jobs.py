@@ -77,11 +77,11 @@ def test_an_urgent_job_overtakes_and_a_cancelled_one_stops(queue, store):
 def test_a_refusal_or_a_killed_worker_fails_one_job_and_the_next_runs(queue, store):
     assert "40 folds need" in str(ended(queue.submit(Request.of(store, "maps", n_folds=40))).error)
     slow = started_slow_job(queue, seed=2)
-    (nanny,) = queue._client.cluster.workers.values()
     while not slow.step.startswith("map checks"):
         time.sleep(0.02)
     time.sleep(0.3)
-    psutil.Process(nanny.pid).kill()
+    for nanny in queue._client.cluster.workers.values():
+        psutil.Process(nanny.pid).kill()
     assert "worker died" in str(ended(slow).error)
     assert ended(queue.submit(Request.of(store, "maps", seed=6, arms=["context"]))).state == "done"
 

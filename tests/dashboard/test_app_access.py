@@ -2,8 +2,11 @@ import asyncio
 import json
 import re
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -110,6 +113,24 @@ def test_panel_serve_shows_the_app_on_loopback(page, panel_server):
     expect(page.get_by_label("Store")).to_contain_text("planted")
     expect(page.locator(".card-channels")).to_be_visible()
     expect(page.locator(".state.blank")).to_have_count(0)
+
+
+def test_panel_serve_does_not_take_a_missing_file_for_the_password():
+    login = ["--basic-auth", "no/users.json", "--cookie-secret", "a secret for this test"]
+    command = [
+        sys.executable,
+        "-m",
+        "panel",
+        "serve",
+        "dashboard",
+        "--address=127.0.0.1",
+        "--port=0",
+    ]
+    root = Path(__file__).parents[2]
+    ended = subprocess.run(
+        [*command, *login], cwd=root, capture_output=True, text=True, timeout=120
+    )
+    assert ended.returncode and "no such file" in ended.stderr
 
 
 def test_with_a_login_everyone_logs_in(page, serving, store, tmp_path):

@@ -237,6 +237,14 @@ def test_without_ids_each_distinct_context_is_a_group(computed):
     np.testing.assert_array_equal(*result["row_fold"].values.reshape(2, 90))
 
 
+def test_contexts_a_rounding_step_apart_are_one_group(computed):
+    dataset = linear_world()[["context", "answer"]].isel(row=np.tile(np.arange(90), 2)).astype("f2")
+    dataset["context"].values[0, 90:] = np.nextafter(
+        dataset["context"].values[0, 90:], np.float16(9)
+    )
+    np.testing.assert_array_equal(*computed(dataset, "maps")["row_fold"].values.reshape(2, 90))
+
+
 def test_the_averaged_arm_loses_its_own_query_when_means_are_disjoint(computed):
     world = crossed_world(200, 400, 6, per_prefix=4, prefix_weight=0.0)
     result = computed(world.dataset(world.context), "maps", arms=["query_averaged"])

@@ -24,7 +24,17 @@ def _tasks(study: Study) -> list[Task]:
     apart = [
         fitted_ridge.task(study, arm, True) for arm in study.arms if "eval_only" in study.store
     ]
-    return [*check_tasks(study), *unseen, *apart]
+    tables = [table for table in ("prefix", "query") if f"{table}_id" in study.store]
+    merged = any(
+        (study.groups(table, "id") != study.groups(table, "content")).any() for table in tables
+    )
+    regrouped = [
+        study.having(group_by=by)
+        for by in ("content", "id")
+        if merged and study.settings.folds in HELD_OUT
+    ]
+    others = [scored.task(other, arm, "ridge") for other in regrouped for arm in study.arms]
+    return [*unseen, *check_tasks(study), *others, *apart]
 
 
 @read(

@@ -211,7 +211,7 @@ def heatmap(
     layers, columns = [boxes], names_along(cells, x)
     if len(columns) <= MOST_ANNOTATED_COLUMNS:
         depth = (shades - low) / (high - low)
-        dark = np.abs(depth - 0.5) > 0.36 if diverging else depth > 0.5
+        dark = np.abs(depth - 0.5) > 0.3 if diverging else depth > 0.44
         written = [_cell(shade) for shade in shades] if text is None else flat(text, cells)
         notes = {"x": across, "y": up, "text": [literal(note) for note in written]}
         notes["ink"] = np.where(dark, PAPER, np.where(np.isnan(shades), MUTED, INK))
