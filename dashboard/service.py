@@ -17,6 +17,7 @@ from core.jobs.queue import Job, JobQueue
 from core.jobs.request import Request
 from core.protocol.study import Study
 from core.reads import read_named
+from dashboard.choices import taken_by
 from data import Refusal, Store, attachments, open_store
 from data.bank import Bank
 from data.fingerprint import digest, file_states, remembered_hash
@@ -48,8 +49,7 @@ class Service:
 
     def request(self, store: str, read: str, **settings: Any) -> Request:
         """The request for a read, under those of the settings that it takes."""
-        taken = read_named(read).settings.model_fields
-        given = {name: value for name, value in settings.items() if name in taken}
+        given = taken_by(read_named(read), settings)
         opened = self.stores[store]
         return Request.of(opened, read, device=self._device, results=self._bank, **given)
 

@@ -1,94 +1,122 @@
 """What a visitor is looking at. All of it lives in the URL."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Self, get_args
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 from urllib.parse import parse_qsl, urlencode
 
-import core
-from core.protocol.folds import HELD_OUT
 from core.protocol.settings import Settings
-from core.reads import read_named
+from dashboard.choices import settable, spelt
 from dashboard.figures import literal
 from data import Refusal, Store
 
-TABS = ("overview", "q1", "q2", "q3", "q4", "q5", "q6", "geometry", "jobs")
-SETTINGS = ("layer", "folds", "target", "basis", "quick")
+QUESTION_TABS = ("overview", "q1", "q2", "q3", "q4", "q5", "q6", "geometry")
+TABS = (*QUESTION_TABS, "prefixes", "traits", "directions", "compare", "jobs")
 ALWAYS_IN_URL = ("layer", "folds")
+VERSUS = "vs."  # begins each field in which a comparison's second side differs from its first
+FOCUS = (
+    *("prefix", "trait", "direction", "arm", "read"),
+    *("search", "sort", "group", "page", "x", "y", "colour"),
+)
+DEFAULTS = {name: declared.default for name, declared in Settings.model_fields.items()}
 
 
 @dataclass(frozen=True)
 class View:
-    """`settings` has each of `SETTINGS`, and `map` where the visitor chose one."""
+    """`settings` has each of `Settings`, and any other of `settable` that the visitor chose.
+
+    `focus` is the open tab's own state, as text: which prefix, trait or order it shows.
+    """
 
     store: Store
     tab: str
     settings: Mapping[str, Any]
+    focus: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, store: Store, tab: str = TABS[0]) -> Self:
         """A tab of a store, at default settings."""
-        defaults = {name: Settings.model_fields[name].default for name in SETTINGS}
-        return cls(store, tab, defaults | {"layer": store.headline_layer})
+        return cls(store, tab, DEFAULTS | {"layer": store.headline_layer})
 
     @classmethod
     def parse(cls, search: str, stores: Mapping[str, Store]) -> tuple[Self, list[str]]:
         """The view that a query string names, and a notice for each value that it cannot have."""
-        given, notices = dict(parse_qsl(search.removeprefix("?"))), []
+        return cls.from_fields(dict(parse_qsl(search.removeprefix("?"), True)), stores)
 
-        def fall_back(name: str, default: Any) -> Any:
-            notices.append(
-                f"There is no {name} “{literal(given[name], 60)}” here. Showing {default}."
-            )
-            return default
+    @classmethod
+    def from_fields(
+        cls, given: Mapping[str, str], stores: Mapping[str, Store]
+    ) -> tuple[Self, list[str]]:
+        notices = []
 
         def choice(name: str, choices: list[str]) -> str:
-            value = given.get(name, choices[0])
-            return value if value in choices else fall_back(name, choices[0])
+            if (value := given.get(name, choices[0])) in choices:
+                return value
+            notices.append(not_here(name, value, choices[0]))
+            return choices[0]
 
         view = cls.of(stores[choice("store", list(stores))], choice("tab", list(TABS)))
-        for name in (name for name in SETTINGS if name in given):
-            try:
-                checked = read_named("maps").resolved(view.store, {name: given[name]})
-                view = view.having(**{name: getattr(checked, name)})
-            except Refusal:
-                fall_back(name, view.settings[name])
-        if given.get("map") in map_choices():
-            view = view.having(map=given["map"])
-        elif "map" in given:
-            fall_back("map", "each read's own")
+        for name, text in given.items():
+            if name in settable():
+                try:
+                    view = view.having(**{name: settable()[name].checked(view.store, text)})
+                except Refusal as refusal:
+                    default = spelt(view.settings.get(name, "")) or "the default"
+                    notices.append(f"{not_here(name, text, default)} {literal(refusal, 200)}")
+            elif name in ("prefix", "trait") and not _has_label(view.store, name, text):
+                notices.append(not_here(name, text, "them all"))
+            elif name in FOCUS or name.startswith(VERSUS):
+                view = view.focused(**{name: text})
+            elif name not in ("store", "tab"):
+                notices.append(f"“{literal(name, 60)}” is no part of a view, and was left out.")
         return view, notices
 
     def having(self, **settings: Any) -> Self:
-        """The same view under other settings; None removes one."""
-        merged = {**self.settings, **settings}
-        return replace(self, settings={k: v for k, v in merged.items() if v is not None})
+        """The same view under other settings; None puts one back to its default."""
+        chosen = {k: v for k, v in {**self.settings, **settings}.items() if v is not None}
+        return replace(self, settings={**self.of(self.store).settings, **chosen})
 
-    def at(self, tab: str) -> Self:
-        return replace(self, tab=tab)
+    def filtered(self, variable: str, operator: str, values: Any) -> Self:
+        """The same view of fewer rows. This replaces a filter of that variable and operator."""
+        kept = [one for one in self.settings["filter"] if one[:2] != (variable, operator)]
+        triples = [*kept, (variable, operator, values)]
+        return self.having(filter=settable()["filter"].checked(self.store, triples))
+
+    def at(self, tab: str, **focus: Any) -> Self:
+        """Another tab under the same settings, with this focus alone."""
+        return replace(self, tab=tab, focus={}).focused(**focus)
+
+    def focused(self, **focus: Any) -> Self:
+        """The same tab with more of a focus; None removes a field."""
+        merged = {**self.focus, **focus}
+        return replace(self, focus={k: str(v) for k, v in merged.items() if v is not None})
+
+    @property
+    def changed(self) -> dict[str, Any]:
+        """The settings that are not at their defaults."""
+        defaults = self.of(self.store).settings
+        return {name: value for name, value in self.settings.items() if value != defaults.get(name)}
 
     @property
     def is_default(self) -> bool:
-        return self.settings == self.of(self.store).settings
+        return not self.changed
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """Store, tab, layer and folds, whatever else is not the default, and the focus."""
+        settings = {name: self.settings[name] for name in ALWAYS_IN_URL} | self.changed
+        texts = {name: spelt(value) for name, value in settings.items()}
+        return {"store": self.store.name, "tab": self.tab, **texts, **self.focus}
 
     @property
     def search(self) -> str:
-        """The query string: store, tab, layer and folds, and whatever else is not the default."""
-        defaults = self.of(self.store).settings
-        settings = {
-            name: "true" if value is True else value
-            for name, value in self.settings.items()
-            if name in ALWAYS_IN_URL or value != defaults.get(name)
-        }
-        return "?" + urlencode({"store": self.store.name, "tab": self.tab, **settings})
+        return "?" + urlencode(self.fields)
 
 
-def map_choices() -> list[str]:
-    fields = (read.settings.model_fields.get("map") for read in core.catalog().values())
-    return list(dict.fromkeys(m for field in fields if field for m in get_args(field.annotation)))
+def not_here(name: str, given: str, instead: str) -> str:
+    """The notice for a value in a URL that falls back to its default."""
+    return f"There is no {name} “{literal(given, 60)}” here. Showing {instead}."
 
 
-def folds_choices(store: Store) -> list[str]:
-    """The protocol's, and the row variables whose names say that they hold a split."""
-    splits = [name for name in store.row_variables if "fold" in name or "split" in name]
-    return [*(HELD_OUT if "query_id" in store else ["prefix"]), *splits]
+def _has_label(store: Store, table: str, label: str) -> bool:
+    return (table in store or f"{table}_id" in store) and label in store.labels(table)

@@ -6,8 +6,10 @@ from typing import Any
 
 import panel as pn
 
+import core
+from dashboard.choices import folds_choices, map_choices
 from dashboard.pages.markup import box, stylesheet
-from dashboard.view import View, folds_choices, map_choices
+from dashboard.view import View
 from data import Store
 
 TITLES = {
@@ -39,12 +41,12 @@ class Controls:
             select.param.watch(partial(self._chosen, name), "value")
         self.layout = box("controls", *self._selects.values(), across=True)
 
-    def show(self, view: View, takes_map: bool) -> None:
+    def show(self, view: View, reads: Any) -> None:
         self._view = None  # so that these changes are not taken for the visitor's
         values = {"store": view.store.name, "map": OWN_MAP, **view.settings}
         for name, options in self._options(view).items():
             self._selects[name].param.update(options=options, value=values[name])
-        self._selects["map"].visible = takes_map
+        self._selects["map"].visible = any("map" in core.catalog()[r].settings.model_fields for r in reads)
         self._view = view
 
     def _options(self, view: View) -> dict[str, dict[str, Any]]:
@@ -59,7 +61,7 @@ class Controls:
             "basis": {"All dimensions": "ambient"}
             | {f"Top {size}": size for size in sorted(bases)},
             "quick": {"Full": False, "Quick": True},
-            "map": {"Default": OWN_MAP} | {MAPS.get(m, m.capitalize()): m for m in map_choices()},
+            "map": {"Default": OWN_MAP} | {MAPS.get(m, m.capitalize()): m for m in map_choices(store)},
         }
 
     def _chosen(self, name: str, event: Any) -> None:

@@ -7,6 +7,7 @@ from core.jobs.queue import Job
 from core.jobs.request import Request
 from dashboard.pages.markup import Markup, box, button, pane, tag
 from dashboard.pages.slots import bar_of, step_of
+from dashboard.pages.tab import Go, Tab, stay
 from dashboard.service import Service
 from dashboard.view import View
 
@@ -20,11 +21,9 @@ CHIPS = {
 }
 
 
-class JobsTab:
-    takes_map = False
-
-    def __init__(self, service: Service, view: View) -> None:
-        self._service = service
+class JobsTab(Tab):
+    def __init__(self, service: Service, view: View, go: Go = stay) -> None:
+        super().__init__(service, view, go)
         self._rows: dict[Job, Any] = {}
         self._list = box("card jobs")
         self._empty = pane(tag("p.note", "Nothing has been computed since the server started."))
@@ -36,7 +35,7 @@ class JobsTab:
         return []
 
     async def refresh(self) -> None:
-        jobs = [job for job in self._service.queue.jobs() if not job.look_only or job.error]
+        jobs = [job for job in self.service.queue.jobs() if not job.look_only or job.error]
         live = [job for job in jobs if not job.ended.is_set()]
         ended = [job for job in reversed(jobs) if job not in live][:MOST_ENDED_SHOWN]
         live.sort(key=lambda job: (job.state != "running", -job.priority))
@@ -51,7 +50,7 @@ class JobsTab:
         return box(
             "job",
             pane(align="center"),
-            button("Cancel", partial(self._service.queue.cancel, job)),
+            button("Cancel", partial(self.service.queue.cancel, job)),
             across=True,
         )
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import core
 from core.jobs.request import Request
 from dashboard.figures import Card, cards
 from dashboard.pages.lookup import Lookup, compute_each
 from dashboard.pages.markup import Markup, box, button, pane, tag
 from dashboard.pages.slots import Slot
+from dashboard.pages.tab import Go, Tab, stay
 from dashboard.service import Service
 from dashboard.view import View
 
@@ -55,14 +55,15 @@ def cards_of(question: str) -> list[Card]:
     return [card for card in cards().values() if card.question == question]
 
 
-class QuestionTab:
-    def __init__(self, service: Service, view: View) -> None:
-        self.service, self.view = service, view
+class QuestionTab(Tab):
+    def __init__(self, service: Service, view: View, go: Go = stay) -> None:
+        super().__init__(service, view, go)
         self._lookups: dict[tuple[str, int], Lookup] = {}
         self.slots: list[Slot] = []
         self._compute_all = button("Compute all", self._compute, visible=False)
         head = box("head", pane(self.heading()), self._compute_all, across=True)
         self.layout = box("tab", head, *self.sections())
+        self.reads = list(dict.fromkeys(slot.card.read for slot in self.slots))
 
     def heading(self) -> Markup:
         _, question, stake = QUESTIONS[self.view.tab]
@@ -87,11 +88,6 @@ class QuestionTab:
             settings = self.view.having(layer=layer).settings
             self._lookups[read, layer] = Lookup(self.service, self.view.store.name, read, settings)
         return self._lookups[read, layer]
-
-    @property
-    def takes_map(self) -> bool:
-        reads = (core.catalog()[slot.card.read] for slot in self.slots)
-        return any("map" in read.settings.model_fields for read in reads)
 
     def prepare(self) -> list[Request]:
         """What its cards show, in the order in which to compute it. This may read files."""

@@ -13,17 +13,15 @@ from dashboard.figures import cards
 from dashboard.figures.kit.card import LAYERS
 from dashboard.pages.controls import Controls
 from dashboard.pages.history import History
-from dashboard.pages.jobs import JobsTab
 from dashboard.pages.lookup import explained
 from dashboard.pages.markup import Markup, box, pane, tag
-from dashboard.pages.overview import OverviewTab
 from dashboard.pages.question import QUESTIONS, QuestionTab
+from dashboard.pages.tabs import PAGES
 from dashboard.service import BUILT_IN, Service
 from dashboard.view import TABS, View
 from data import Refusal
 
 POLL_SECONDS = 0.5
-PAGES: dict[str, Any] = {"overview": OverviewTab, "jobs": JobsTab}
 
 
 class Shell:
@@ -45,10 +43,15 @@ class Shell:
         pn.state.onload(self._follow)
         pn.state.on_session_destroyed(lambda _: self._stop())
 
-    def _go(self, view: View) -> None:
+    def _go(self, view: View, redraw: bool = True) -> None:
+        if not redraw:
+            self._view = view
+            self._controls.show(view, self._tab.reads)
         self._history.search = view.search
 
     async def _moved(self, event: Any) -> None:
+        if event.new == self._view.search:
+            return
         self._stop()
         self._show(event.new)
         await self._follow()
@@ -56,11 +59,12 @@ class Shell:
     def _show(self, search: str) -> None:
         """Lay out the view's tab, with its cards still empty."""
         view, notices = View.parse(search, self._service.stores)
-        self._view, self._tab = view, PAGES.get(view.tab, QuestionTab)(self._service, view)
+        self._view = view
+        self._tab = PAGES.get(view.tab, QuestionTab)(self._service, view, self._go)
         with pn.io.hold():
             self._tabs.object = _navigation(view)
             self._notices.object = _notices(notices)
-            self._controls.show(view, self._tab.takes_map)
+            self._controls.show(view, self._tab.reads)
             self._controls.layout.visible = view.tab != "jobs"
             self._body.objects = [self._tab.layout]
 

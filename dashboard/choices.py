@@ -1,0 +1,89 @@
+"""The settings that a visitor may change, taken from the reads' declarations.
+
+One that many reads share goes by its own name, and any other by its read's too: `singular.k`.
+Free text could name a path or a model, so a setting that takes it is left out unless it is known
+to be checked against the store.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, get_args
+
+from pydantic.fields import FieldInfo
+
+import core
+from core.protocol.folds import HELD_OUT
+from core.protocol.rows import matching
+from core.protocol.settings import MapSettings
+from core.protocol.steps import Read
+from data import Store
+
+SHARED = tuple(MapSettings.model_fields)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`read` is one that takes it, under the name `field_name`."""
+
+    read: Read
+    field_name: str
+
+    @property
+    def field(self) -> FieldInfo:
+        return self.read.settings.model_fields[self.field_name]
+
+    def checked(self, store: Store, value: Any) -> Any:
+        """The value, which may be text, as the read takes it; else a `Refusal`."""
+        settings = self.read.resolved(store, {self.field_name: value})
+        for row_filter in settings.filter:
+            matching(store, row_filter)
+        return getattr(settings, self.field_name)
+
+
+@cache
+def settable() -> dict[str, Setting]:
+    """Every setting that a URL or a form may hold, by its name there."""
+    found: dict[str, Setting] = {}
+    for read in core.catalog().values():
+        for name, field in read.settings.model_fields.items():
+            if name in SHARED:
+                found.setdefault(name, Setting(read, name))
+            elif _is_closed(field.annotation):
+                found[f"{read.name}.{name}"] = Setting(read, name)
+    return found
+
+
+def taken_by(read: Read, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a view's settings that this read takes, under its own names for them."""
+    named = {name.removeprefix(f"{read.name}."): value for name, value in settings.items()}
+    return {name: value for name, value in named.items() if name in read.settings.model_fields}
+
+
+def spelt(value: Any) -> str:
+    """A setting's value as a URL and the command line take it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, tuple | list):
+        return str(value)
+    if all(not isinstance(part, tuple | list) for part in value):
+        return ",".join(map(str, value))
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def map_choices(store: Store) -> list[str]:
+    return list(get_args(MapSettings.model_fields["map"].annotation))
+
+
+def folds_choices(store: Store) -> list[str]:
+    """The protocol's, and the row variables whose names say that they hold a split."""
+    splits = [name for name in store.row_variables if "fold" in name or "split" in name]
+    return [*(HELD_OUT if "query_id" in store else ["prefix"]), *splits]
+
+
+def _is_closed(annotation: Any) -> bool:
+    """Whether it holds only numbers, flags and listed words."""
+    if isinstance(annotation, type):
+        return annotation in (bool, int, float, type(None))
+    return all(map(_is_closed, get_args(annotation)))

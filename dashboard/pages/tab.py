@@ -1,0 +1,36 @@
+"""What the page asks of a tab."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from core.jobs.request import Request
+from dashboard.service import Service
+from dashboard.view import View
+
+
+class Go(Protocol):
+    def __call__(self, view: View, redraw: bool = True) -> None:
+        """Move to a view. Without `redraw` only the address changes, and the tab stays as it is."""
+
+
+def stay(view: View, redraw: bool = True) -> None:
+    """The `Go` of a tab that is on no page."""
+
+
+class Tab:
+    """Made anew for each view, on the event loop that all visitors share: so its constructor
+    only builds `layout`, and reads no file."""
+
+    layout: Any
+    reads: Sequence[str] = ()  # those whose settings the controls offer
+    notices: Sequence[str] = ()  # shown above the tab, once `prepare` has run
+
+    def __init__(self, service: Service, view: View, go: Go = stay) -> None:
+        self.service, self.view, self.go = service, view, go
+
+    def prepare(self) -> list[Request]:
+        """Runs once, in a thread. Returns what the tab shows, in the order in which to compute it."""
+        return []
+
+    async def refresh(self) -> None:
+        """Runs after `prepare`, and then again and again until the visitor moves on."""
