@@ -9,7 +9,7 @@ Set `height` if need be, and never a width.
 Pass users' text through `literal` wherever it is drawn other than by a form.
 """
 
-from dashboard.figures.kit.card import Card, Figure, cards
+from dashboard.figures.kit.card import Card, Figure, cards, drilldowns
 from dashboard.figures.kit.categories import bars, dots, heatmap
 from dashboard.figures.kit.curves import histogram, lines, scatter
 from dashboard.figures.kit.layers import across_layers, panels, per_arm, rule
@@ -30,6 +30,7 @@ __all__ = [
     "cards",
     "counted",
     "dots",
+    "drilldowns",
     "heatmap",
     "histogram",
     "lines",

@@ -6,13 +6,14 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import holoviews as hv
 import pandas as pd
 import xarray as xr
 
 import core
+from core.jobs.request import Request
 from core.protocol.gate import Gate
 
 Figure = Any  # a HoloViews element, overlay or layout
@@ -27,6 +28,10 @@ class Card:
     parameters: a read (`cokernel`, `trait_gain`) is its result under the same settings, or None
     unless that is banked; `layers` is {layer: result} for each layer at which this read is banked.
     None of them sees an arm that a failed gate withholds, and with no arm left none is called.
+
+    A drill-down is `about` one prefix, trait or direction. Its `query` takes the request, that
+    read's banked result and the subject's name, and returns the dataset that the other functions
+    take for the result. It fits nothing, and refuses a subject that the store lacks.
     """
 
     name: str  # the figure's name: the read's own, or that and a suffix, as in `maps-retrieval`
@@ -42,6 +47,9 @@ class Card:
     wide: bool = False  # the page's full width, about 1,250 pixels, instead of half
     guarded: bool = True  # false for a diagnostic, which makes no claim that a gate could withhold
     despite: tuple[str, ...] = ()  # names of gates that guard other cards of this read only
+    about: Literal["prefix", "trait", "direction"] | None = None
+    query: Callable[[Request, xr.Dataset, str], xr.Dataset] | None = None
+    quotes: bool = False  # its table holds corpus text or generated text, which exports leave out
 
     @property
     def question(self) -> str:
@@ -67,6 +75,11 @@ class Card:
         dims = [dim for dim in ("arm", "other_arm") if dim in result.dims]
         kept = result.isel({dim: ~result[dim].isin(list(failed)).values for dim in dims})
         return kept if all(kept.sizes[dim] for dim in dims) else None
+
+    def narrowed(self, request: Request, result: xr.Dataset, subject: str) -> xr.Dataset:
+        """A drill-down's result for one subject, under the gates and provenance of the read's."""
+        found = self.query(request, result, subject) if self.query else result
+        return found.assign_attrs(result.attrs | found.attrs | {"subject": subject})
 
     def of(self, result: xr.Dataset, further: Mapping[str, Any] | None = None) -> "Content":
         """This card of one result. `further` has what is banked of `uses`."""
@@ -122,9 +135,19 @@ def _load_bokeh_options() -> None:
 
 @cache
 def cards() -> dict[str, Card]:
-    """Every card by name, in the order in which they are shown."""
+    """The cards of whole results by name, in the order in which they are shown."""
+    return {card.name: card for card in _declared() if card.about is None}
+
+
+@cache
+def drilldowns() -> dict[str, Card]:
+    """The cards that are about one prefix, trait or direction."""
+    return {card.name: card for card in _declared() if card.about is not None}
+
+
+def _declared() -> list[Card]:
     package = importlib.import_module("dashboard.figures")
     found: list[Card] = []
     for file in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
         found += getattr(importlib.import_module(file.name), "CARDS", [])
-    return {card.name: card for card in sorted(found, key=lambda card: card.order)}
+    return sorted(found, key=lambda card: card.order)

@@ -1,0 +1,1 @@
+"""Figures, tables and numbers as files for a paper, with no browser."""

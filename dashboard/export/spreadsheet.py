@@ -1,0 +1,21 @@
+"""CSV in which numbers keep every digit, and text stays text in a spreadsheet."""
+
+import re
+from typing import Any
+
+import pandas as pd
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+
+
+def csv_bytes(frame: pd.DataFrame) -> bytes:
+    """Text that would be run as a formula gets an apostrophe in front. The index is left out.
+
+    The byte-order mark makes Excel read UTF-8, and pandas skips it.
+    """
+    safe = frame.astype(object).map(_inert).rename(columns=_inert)
+    return safe.to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig")
+
+
+def _inert(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
