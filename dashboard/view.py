@@ -15,8 +15,9 @@ TABS = (*QUESTION_TABS, "prefixes", "traits", "directions", "compare", "jobs")
 ALWAYS_IN_URL = ("layer", "folds")
 VERSUS = "vs."  # begins each field in which a comparison's second side differs from its first
 FOCUS = (
-    *("prefix", "trait", "direction", "arm", "read"),
-    *("search", "sort", "group", "page", "x", "y", "colour"),
+    *("prefix", "trait", "direction", "arm", "card"),
+    *("search", "sort", "group", "page", "only", "x", "y", "box"),
+    *("kind", "source", "row", "first", "second"),
 )
 DEFAULTS = {name: declared.default for name, declared in Settings.model_fields.items()}
 
@@ -63,8 +64,6 @@ class View:
                 except Refusal as refusal:
                     default = spelt(view.settings.get(name, "")) or "the default"
                     notices.append(f"{not_here(name, text, default)} {literal(refusal, 200)}")
-            elif name in ("prefix", "trait") and not _has_label(view.store, name, text):
-                notices.append(not_here(name, text, "them all"))
             elif name in FOCUS or name.startswith(VERSUS):
                 view = view.focused(**{name: text})
             elif name not in ("store", "tab"):
@@ -116,7 +115,3 @@ class View:
 def not_here(name: str, given: str, instead: str) -> str:
     """The notice for a value in a URL that falls back to its default."""
     return f"There is no {name} “{literal(given, 60)}” here. Showing {instead}."
-
-
-def _has_label(store: Store, table: str, label: str) -> bool:
-    return (table in store or f"{table}_id" in store) and label in store.labels(table)

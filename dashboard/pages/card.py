@@ -23,7 +23,7 @@ from data.fingerprint import digest
 MOST_KEPT = 200
 
 # HoloViews is slow and not thread-safe, so all of it runs on this one thread.
-_drawing = ThreadPoolExecutor(1, "eps figures")
+drawing = ThreadPoolExecutor(1, "eps figures")
 _kept: dict[tuple[Card, str], "Drawn"] = {}
 
 
@@ -63,7 +63,7 @@ async def drawn(content: Content) -> Drawn:
     made = {name: getattr(one, "attrs", None) for name, one in further.items()}
     key = (content.card, digest([content.whole.attrs, made]))
     if key not in _kept:
-        _kept[key] = await asyncio.wrap_future(_drawing.submit(draw, content))
+        _kept[key] = await asyncio.wrap_future(drawing.submit(draw, content))
     found = _kept[key] = _kept.pop(key)  # to the end, as the latest used
     if len(_kept) > MOST_KEPT:
         del _kept[next(iter(_kept))]

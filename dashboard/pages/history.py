@@ -22,7 +22,7 @@ class History(JSComponent):
         if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return
         event.preventDefault()
         model.search = link.search
-        scrollTo(0, 0)
+        if (!link.hasAttribute("data-stay")) scrollTo(0, 0)
       })
     }
     """

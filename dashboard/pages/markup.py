@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from html import escape
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -54,7 +54,8 @@ def table(frame: pd.DataFrame) -> Markup:
 
 @cache
 def stylesheet() -> str:
-    return files("dashboard.pages").joinpath("style.css").read_text()
+    sheets = sorted(Path(__file__).parent.rglob("*.css"), key=lambda one: one.name != "style.css")
+    return "".join(sheet.read_text() for sheet in sheets)
 
 
 def pane(*parts: Any, **options: Any) -> pn.pane.HTML:

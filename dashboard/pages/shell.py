@@ -60,7 +60,9 @@ class Shell:
         """Lay out the view's tab, with its cards still empty."""
         view, notices = View.parse(search, self._service.stores)
         self._view = view
-        self._tab = PAGES.get(view.tab, QuestionTab)(self._service, view, self._go)
+        kept = getattr(self, "_tab", None)
+        if not (kept and kept.view.tab == view.tab and kept.follow(view)):
+            self._tab = PAGES.get(view.tab, QuestionTab)(self._service, view, self._go)
         with pn.io.hold():
             self._tabs.object = _navigation(view)
             self._notices.object = _notices(notices)

@@ -28,8 +28,12 @@ class Tab:
     def __init__(self, service: Service, view: View, go: Go = stay) -> None:
         self.service, self.view, self.go = service, view, go
 
+    def follow(self, view: View) -> bool:
+        """Take on another view and return True, if it can; it is then prepared again."""
+        return False
+
     def prepare(self) -> list[Request]:
-        """Runs once, in a thread. Returns what the tab shows, in the order in which to compute it."""
+        """Runs in a thread. Returns what the tab shows, in the order in which to compute it."""
         return []
 
     async def refresh(self) -> None:

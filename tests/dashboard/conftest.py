@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import numpy as np
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -18,9 +19,11 @@ from playwright.sync_api import expect, sync_playwright
 import core
 import data
 from dashboard.figures import cards
+from data.demo.planted import planted_dataset
 
 ROOT = Path(__file__).parents[2]
 PATIENCE_SECONDS = 120
+HOSTILE = '<img src="x" class="injected"> ![a](a.png) $$x$$ {y} {{z}}'
 
 
 @dataclass
@@ -67,6 +70,49 @@ def planted_results(results_folder):
     return {read: core.compute(store, read) for read in reads}
 
 
+@pytest.fixture(scope="session")
+def hostile():
+    return HOSTILE
+
+
+@pytest.fixture(scope="session")
+def own_store(tmp_path_factory):
+    """A user's store with no draws. Its first prefix and trait are named `HOSTILE`, its second
+    prefix "0012", and every text begins with `HOSTILE`."""
+    dataset = planted_dataset().sel(layer=[8]).drop_vars(["draws", "drawn_row"])
+    prefixes = np.array([HOSTILE, "0012", *dataset["prefix"].values[2:]])
+    renamed = dict(zip(dataset["prefix"].values, prefixes, strict=True))
+    texts = {
+        f"{name}_text": (dim, [f"{HOSTILE} {name} {at}" for at in range(dataset.sizes[dim])])
+        for name, dim in (("prefix", "prefix"), ("query", "query"), ("answer", "row"))
+    }
+    dataset = dataset.assign_coords(prefix=prefixes, trait=[HOSTILE, *dataset["trait"].values[1:]])
+    dataset = dataset.assign(
+        prefix_id=("row", [renamed[one] for one in dataset["prefix_id"].values]),
+        prefix_kind=("prefix", np.where(dataset["prefix_kind"] == "block", HOSTILE, "sparse")),
+        **texts,
+    )
+    path = tmp_path_factory.mktemp("own") / "own.zarr"
+    data.write_store(dataset.assign_attrs(model=HOSTILE), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def bare_store(tmp_path_factory):
+    """Only `context` and `answer`."""
+    path = tmp_path_factory.mktemp("bare") / "bare.zarr"
+    dataset = planted_dataset()[["context", "answer"]].sel(layer=[8])
+    data.write_store(dataset.isel(row=slice(0, None, 8)).drop_attrs(), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def server(serving, planted_results, own_store, bare_store):
+    """The one server that browser tests share. Its queue and its results outlast each test."""
+    with serving("eps", "serve", "planted", str(own_store), str(bare_store)) as running:
+        yield running
+
+
 @pytest.fixture(scope="module")
 def browser():
     expect.set_options(timeout=1000 * PATIENCE_SECONDS)
@@ -75,16 +121,27 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
-    page, faults = browser.new_page(viewport={"width": 1440, "height": 900}), []
-    page.set_default_timeout(1000 * PATIENCE_SECONDS)
-    page.on("pageerror", lambda error: faults.append(str(error)))
+def visitor(browser):
+    """`visitor()` is a page that shares no cookie and no storage with any other."""
+    pages, faults = [], []
 
     def refuse(route):
         faults.append(f"asked for {route.request.url}")
         route.abort()
 
-    page.route(lambda url: urlsplit(url).hostname not in ("127.0.0.1", "localhost"), refuse)
-    yield page
-    page.close()
+    def visit(**options):
+        pages.append(page := browser.new_page(viewport={"width": 1440, "height": 900}, **options))
+        page.set_default_timeout(1000 * PATIENCE_SECONDS)
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.route(lambda url: urlsplit(url).hostname not in ("127.0.0.1", "localhost"), refuse)
+        return page
+
+    yield visit
+    for page in pages:
+        page.close()
     assert not faults
+
+
+@pytest.fixture
+def page(visitor):
+    return visitor()
