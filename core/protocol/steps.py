@@ -180,12 +180,14 @@ class Read(Step):
 
     `question` is `foundation`, `q1` … `q6` or `geometry`, and `asks` is what it asks in plain
     words. `needs` are the variables without which it cannot run. `seconds` estimates its time on
-    two CPU cores from the store's sizes alone, for reads that may be slow.
+    two CPU cores from the store's sizes alone, for reads that may be slow. A read that
+    `needs_model` loads a language model, and runs only where a command or a script names it.
     """
 
     question: str
     asks: str
     needs: tuple[str, ...] = ()
+    needs_model: bool = False
     seconds: Callable[[Study], float] | None = None
 
     def __call__(self, study: Study) -> xr.Dataset:
