@@ -57,6 +57,20 @@ def independent_traits(traits: np.ndarray) -> Gate:
     return Gate("Independent traits", "caution", least, sentence)
 
 
+def fates(
+    gain: np.ndarray, cosine: np.ndarray, others: np.ndarray, outside: np.ndarray, least_gain: float
+) -> np.ndarray:
+    """Each direction's verdict: the first rule that holds. `least_gain` is a gain, not a share."""
+    rules = {
+        "discarded": (gain < least_gain) | (gain == 0),
+        "maintained": (cosine >= LEAST_COSINE) & (np.abs(gain - 1) <= MOST_GAIN_CHANGE),
+        "re-weighted": np.abs(cosine) >= LEAST_COSINE,
+        "rotated": others > outside,
+        "re-encoded": others <= outside,
+    }
+    return np.select(list(rules.values()), list(rules), "inconclusive")
+
+
 def _share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return part / np.where(whole > 0, whole, np.nan)
 
@@ -73,13 +87,6 @@ def _of_arm(study: Study, arm: str, traits: np.ndarray, frame: np.ndarray) -> xr
     outside = _share(((moved_frame - frame @ matrix) ** 2).sum(axis=0), energy)
     others = _share((matrix**2).sum(axis=0) - np.diagonal(matrix) ** 2, energy)
     least_gain = study.settings.least_gain * operator.typical_gain
-    rules = {
-        "discarded": (gain < least_gain) | (gain == 0),
-        "maintained": (cosine >= LEAST_COSINE) & (np.abs(gain - 1) <= MOST_GAIN_CHANGE),
-        "re-weighted": np.abs(cosine) >= LEAST_COSINE,
-        "rotated": others > outside,
-        "re-encoded": others <= outside,
-    }
     return xr.Dataset(
         {
             "gain_matrix": (("trait_out", "trait_in"), matrix),
@@ -87,7 +94,7 @@ def _of_arm(study: Study, arm: str, traits: np.ndarray, frame: np.ndarray) -> xr
             "other_traits_share": ("trait", others),
             "cosine": ("trait", cosine),
             "gain": ("trait", gain),
-            "verdict": ("trait", np.select(list(rules.values()), list(rules), "inconclusive")),
+            "verdict": ("trait", fates(gain, cosine, others, outside, least_gain)),
             "typical_gain": operator.typical_gain,
             "discarded_below": least_gain,
         }
