@@ -1,7 +1,8 @@
-"""Attaching to a store: any variables from Python, and preference pairs from a table."""
+"""Attaching to a store: any variables, further traits, and preference pairs."""
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from data.records import Record, read_records
 from data.store import Store, open_store
 
 PathLike = str | os.PathLike[str]
+LONGEST_TRAIT_NAME = 80
 
 
 def attach(
@@ -56,6 +58,70 @@ def attach(
         written.check_tables()
         written.verify(map(str, added.variables))
     return open_store(opened, bank.root)
+
+
+def attach_traits(
+    store: Store | PathLike,
+    directions: Mapping[str, np.ndarray],
+    *,
+    layer: int | None = None,
+    results: PathLike | None = None,
+    beside: bool = False,
+    overwrite: bool = False,
+) -> Store:
+    """Add traits after those that the store has. Only `overwrite` replaces one of the same name.
+
+    Each is (layers, d), in the store's order of layers, or (d,) from the one `layer`. That one
+    is read as it is at the store's other layers, so its name becomes "calm (layer 14)".
+    """
+    bank = Bank.at(results)
+    with bank.lock("attach-traits"):  # or two people who add one at once would keep only one
+        opened = open_store(store, bank.root).reopened()
+        traits = _traits_of(opened, bank)
+        for given, direction in directions.items():
+            name, values = _trait(opened, given.strip(), np.asarray(direction), layer)
+            if name in traits and not overwrite:
+                raise StoreError(
+                    f"{opened.name} already has the trait {name!r}. Choose another name, or ask "
+                    "to overwrite it."
+                )
+            traits[name] = values
+        added = xr.Dataset(
+            {"traits": (schema.STATES["traits"], np.stack(list(traits.values()), axis=1))},
+            {"trait": np.array(list(traits), object)},
+        )
+        return attach(opened, "traits", added, results=results, beside=beside, overwrite=True)
+
+
+def _traits_of(store: Store, bank: Bank) -> dict[str, np.ndarray]:
+    """Each trait's (layers, d) directions."""
+    if "traits" not in store:
+        return {}
+    content_hash(store, "traits", store.headline_layer, bank)  # refuses an outdated attachment
+    directions = np.stack([store.states("traits", layer) for layer in store.layers], axis=1)
+    return dict(zip(store.labels("trait"), directions, strict=True))
+
+
+def _trait(store: Store, name: str, given: np.ndarray, layer: int | None) -> tuple[str, np.ndarray]:
+    shape = (len(store.layers), store.dim)
+    if not (0 < len(name) <= LONGEST_TRAIT_NAME and name.isprintable()):
+        raise StoreError(
+            f"A trait cannot be named {name!r:.40}. Use 1 to {LONGEST_TRAIT_NAME} printable letters."
+        )
+    if given.dtype.kind not in "fiu" or given.shape not in (shape, shape[1:]):
+        raise StoreError(
+            f"The trait {name!r} holds {given.dtype} values of shape {given.shape}. Give numbers "
+            f"of shape {shape[1:]} for one layer, or {shape} for all of the store's."
+        )
+    if not np.isfinite(given).all() or not given.any(axis=-1).all():
+        raise StoreError(f"The trait {name!r} is all zero or not finite. Give a real direction.")
+    if given.ndim == 1 and layer is not None:
+        store.layer_index(layer)
+    if given.ndim == 1 and len(store.layers) > 1:
+        if layer is None:
+            raise StoreError(f"The trait {name!r} is one direction. Say at which layer it lies.")
+        name = f"{name} (layer {layer})"
+    return name, np.broadcast_to(given.astype(np.promote_types(given.dtype, "f4")), shape)
 
 
 def attach_preferences(
