@@ -53,18 +53,13 @@ def trait_r2(study: Study) -> Findings:
         **_on_drawn_rows(study, held, traits),
         **_random_reference(study, held, traits),
     )
-    result["predicts"] = (result["r2"] >= THRESHOLDS["least_r2"]) & (
-        result["r2_interval"].sel(bound="low", drop=True) > 0
-    )
     gates = [
         *prediction_gates(study),
         directions_gate(study.split, "random directions"),
         noise_gate(study),
         _deciding_arms(study),
     ]
-    verdicts = [_verdict(result.isel(trait=at)) for at in range(len(names))]
-    result["verdict"] = ("trait", [_shown(verdict, gates) for verdict in verdicts])
-    return result.assign_attrs(thresholds=THRESHOLDS), gates
+    return with_verdicts(result, gates), gates
 
 
 def _of_arm(held: HeldOut, traits: np.ndarray) -> xr.Dataset:
@@ -166,18 +161,25 @@ def _deciding_arms(study: Study) -> Gate:
     return Gate("Arms compared", "caution", 2 - len(missing), sentence)
 
 
-def _verdict(trait: xr.Dataset) -> str:
-    r2, predicts = trait["r2"].to_series(), trait["predicts"].to_series()
-    if "context" not in r2 or np.isnan(r2["context"]):
-        return "inconclusive"
-    enough = THRESHOLDS["pre_query_share_of_context"] * r2["context"]
-    if predicts.get("prefix_end") and r2["prefix_end"] >= enough:
-        return "pre-query"
-    if predicts["context"]:
-        return "query-gated" if "prefix_end" in r2 else "inconclusive"
-    if trait["ceiling"].isnull():
-        return "inconclusive"
-    return "noise-limited" if trait["ceiling"] < THRESHOLDS["least_ceiling"] else "spontaneous"
+def with_verdicts(result: xr.Dataset, gates: list[Gate]) -> xr.Dataset:
+    """Adds `predicts` and `verdict` to any directions' `r2`, `r2_interval` and `ceiling`."""
+    predicts = (result["r2"] >= THRESHOLDS["least_r2"]) & (
+        result["r2_interval"].sel(bound="low", drop=True) > 0
+    )
+    deciding, ceiling = {"arm": ["context", "prefix_end"]}, result["ceiling"].values
+    context, early = result["r2"].reindex(deciding).values
+    by_context, by_prefix = predicts.reindex(deciding, fill_value=False).values
+    enough = THRESHOLDS["pre_query_share_of_context"] * context
+    rules = [
+        (np.isnan(context), "inconclusive"),
+        (by_prefix & (early >= enough), "pre-query"),
+        (by_context, "query-gated" if "prefix_end" in result["arm"] else "inconclusive"),
+        (np.isnan(ceiling), "inconclusive"),
+        (ceiling < THRESHOLDS["least_ceiling"], "noise-limited"),
+    ]
+    verdicts = np.select([rule for rule, _ in rules], [name for _, name in rules], "spontaneous")
+    shown = result["ceiling"].dims, [_shown(verdict, gates) for verdict in verdicts.tolist()]
+    return result.assign(predicts=predicts, verdict=shown).assign_attrs(thresholds=THRESHOLDS)
 
 
 def _shown(verdict: str, gates: list[Gate]) -> str:

@@ -101,10 +101,9 @@ def kernel(study: Study) -> Findings:
 def _of_arm(study: Study, arm: str) -> xr.Dataset:
     seen, (names, traits) = seen_of(study, arm), study.traits
     gain, variance = to_numpy(seen.gain), squared_norms(seen.spread.T)
-    threshold = study.settings.least_gain * operator_of(study, arm).typical_gain
-    kept = int(((gain >= threshold) & (gain > 0)).sum())
+    threshold, kept = _kept(study, arm, gain)
     shares, ignores = variance / variance.sum(), kept < len(gain)
-    listed_variance, listed = _widest(seen, kept)
+    listed_variance, listed = (part[..., :LISTED_DIRECTIONS] for part in _widest(seen, kept))
     result = xr.Dataset(
         {
             "gain": ("component", gain),
@@ -131,13 +130,25 @@ def _of_arm(study: Study, arm: str) -> xr.Dataset:
     )
 
 
+def _kept(study: Study, arm: str, gain: np.ndarray) -> tuple[float, int]:
+    """The gain below which a direction is ignored, and how many reach it."""
+    threshold = study.settings.least_gain * operator_of(study, arm).typical_gain
+    return threshold, int(((gain >= threshold) & (gain > 0)).sum())
+
+
+def ignored_by_variance(study: Study, arm: str) -> np.ndarray:
+    """(d, k): every ignored direction, of which the result lists the first."""
+    seen = seen_of(study, arm)
+    return _widest(seen, _kept(study, arm, to_numpy(seen.gain))[1])[1]
+
+
 def _widest(seen: Seen, kept: int) -> tuple[np.ndarray, np.ndarray]:
     """The ignored directions along which inputs vary most: their variances, and unit columns."""
     spread, ignored = seen.spread[:, kept:], seen.directions[:, kept:]
     if not spread.shape[1]:
         return np.empty(0), to_numpy(ignored)
     variance, turn = spectrum_of(spread.T @ spread)
-    return to_numpy(variance[:LISTED_DIRECTIONS]), to_numpy(ignored @ turn[:, :LISTED_DIRECTIONS])
+    return to_numpy(variance), to_numpy(ignored @ turn)
 
 
 def enough_inputs(study: Study, arm: str) -> Gate:
