@@ -49,7 +49,8 @@ class Card:
     despite: tuple[str, ...] = ()  # names of gates that guard other cards of this read only
     about: Literal["prefix", "trait", "direction"] | None = None
     query: Callable[[Request, xr.Dataset, str], xr.Dataset] | None = None
-    quotes: bool = False  # its table holds corpus text or generated text, which exports leave out
+    settings: Callable[[str], dict[str, Any]] | None = None  # those that a subject decides
+    quotes: bool = False  # its table or hover holds corpus or generated text: exports leave it out
 
     @property
     def question(self) -> str:

@@ -61,8 +61,24 @@ def arm_phrase(arm: Any) -> str:
     return name_of(arm).lower()
 
 
+class _Shortened(str):
+    """A label that was cut for the screen. Print fits the `whole` of it to its own page."""
+
+    whole: str
+
+
 def literal(text: Any, most: int | None = None) -> str:
     """Text for a label, cut to `most` characters, with no pair that Bokeh would take for TeX."""
     whole = " ".join(str(text).split())
     cut = whole if most is None or len(whole) <= most else whole[: most - 1] + "…"
-    return re.sub(r"\$(?=\$)|\\(?=[\[(])", lambda found: found[0] + _ZERO_WIDTH, cut)
+    safe = re.sub(r"\$(?=\$)|\\(?=[\[(])", lambda found: found[0] + _ZERO_WIDTH, cut)
+    if cut == whole:
+        return safe
+    shortened = _Shortened(safe)
+    shortened.whole = whole
+    return shortened
+
+
+def in_full(label: str) -> str:
+    """The text that `literal` was given."""
+    return getattr(label, "whole", label).replace(_ZERO_WIDTH, "")
