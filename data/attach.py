@@ -106,7 +106,7 @@ def _trait(store: Store, name: str, given: np.ndarray, layer: int | None) -> tup
     shape = (len(store.layers), store.dim)
     if not (0 < len(name) <= LONGEST_TRAIT_NAME and name.isprintable()):
         raise StoreError(
-            f"A trait cannot be named {name!r:.40}. Use 1 to {LONGEST_TRAIT_NAME} printable letters."
+            f"A trait cannot be named {name!r:.40}. Use 1 to {LONGEST_TRAIT_NAME} letters."
         )
     if given.dtype.kind not in "fiu" or given.shape not in (shape, shape[1:]):
         raise StoreError(

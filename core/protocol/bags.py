@@ -11,6 +11,7 @@ from core.numerics.eigen import product_norm
 from core.numerics.ridge import Ridge
 from core.protocol.fits import answer_basis, coordinates, fitted_ridge, whole_fit
 from core.protocol.folds import oversized
+from core.protocol.imported import OWN_UNIT
 from core.protocol.intervals import LEVEL
 from core.protocol.states import States, batches
 from core.protocol.steps import Pieces, shared_fit
@@ -18,7 +19,6 @@ from core.protocol.study import Study
 
 BAGS = 20
 QUICK_BAGS = 7
-OWN_UNIT = {"prefix_end": "prefix", "query_averaged": "prefix", "bare_query": "query"}
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,8 @@ def fitted_bags(study: Study, arm: str) -> Pieces:
 
 
 def bags_of(study: Study, arm: str) -> Iterator[Factored]:
-    """The bags one at a time, on the device. Their task is `fitted_bags.task(study, arm)`."""
+    """The fitted operator's bags, one at a time, on the device. An imported one has none. Their
+    task is `fitted_bags.task(study, arm)`."""
     arrays, loadings = fitted_bags(study, arm), whole_fit(study, arm).loadings
     for bag in study.each(range(n_bags(study))):
         parts = (study.device.put(arrays[name][bag]) for name in ("coefficients", "at_mean"))

@@ -7,6 +7,7 @@ from core.protocol import folds
 from core.protocol.fits import fitted_ridge, ridge_fits
 from core.protocol.gains import convergence, rung_seconds
 from core.protocol.gate import Gate
+from core.protocol.imported import source_gates
 from core.protocol.intervals import Bootstrap, draws_of
 from core.protocol.nulls import p_value, shuffled_r2
 from core.protocol.predictions import applied, held_out, identity_maps, scored
@@ -96,6 +97,8 @@ def prediction_gates(study: Study) -> list[Gate]:
     """The gates of the `map` setting. Those that rest on a ridge penalty bind ridge alone."""
     if study.settings.map == "ridge":
         return map_gates(study)
+    if name := study.settings.imported_map:
+        return [*source_gates(study, "fail"), *(signal(study, arm, name) for arm in study.arms)]
     kind, gates = study.settings.map, [grouped_folds(study)]
     for arm in study.arms:
         gates += [signal(study, arm, kind), distinct_inputs(study, arm), seen_inputs(study, arm)]

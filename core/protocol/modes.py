@@ -6,10 +6,11 @@ import numpy as np
 
 from core.numerics.eigen import Eigen, conjugates, falling
 from core.numerics.schur import Schur
-from core.protocol.bags import bag_changes, bags_of, fitted_bags
+from core.protocol.bags import bag_changes, bags_of, fitted_bags, n_bags
 from core.protocol.gate import Gate
-from core.protocol.map_gates import check_tasks
-from core.protocol.operator import decomposed_operator, operator_of
+from core.protocol.imported_gates import no_refits
+from core.protocol.operator import decomposed_operator, gate_tasks, is_imported, operator_of
+from core.protocol.settings import ChosenOperator
 from core.protocol.steps import Pieces, Task, shared_fit
 from core.protocol.study import Study
 
@@ -19,7 +20,11 @@ MOST_MOVE = 0.1
 GATE_THRESHOLDS = {"leading_share_of_radius": LEADING_SHARE, "most_move_share": MOST_MOVE}
 
 
-@shared_fit("Schur form", builds_on=lambda study, arm: [decomposed_operator.task(study, arm)])
+@shared_fit(
+    "Schur form",
+    settings=ChosenOperator,
+    builds_on=lambda study, arm: [decomposed_operator.task(study, arm)],
+)
 def fitted_schur(study: Study, arm: str) -> Pieces:
     singular = operator_of(study, arm).singular
     schur = Schur.of(singular)
@@ -83,24 +88,33 @@ def bagged_modes(study: Study, arm: str) -> Pieces:
 
 
 def mode_tasks(study: Study) -> list[Task]:
-    """What `map_gates`, `Modes` and `Stability` build on, for each of the study's arms."""
-    return [*check_tasks(study), *(bagged_modes.task(study, arm) for arm in study.arms)]
+    """What `operator_gates`, `Modes` and `Stability` build on, for each of the study's arms."""
+    last = fitted_schur if is_imported(study) else bagged_modes
+    return [*gate_tasks(study), *(last.task(study, arm) for arm in study.arms)]
 
 
 @dataclass(frozen=True)
 class Stability:
-    """Per bag: each mode's complex `shifts` (bags, modes), NaN where it was not followed, and the
-    operator's own `changes` ‖ΔW‖₂ (bags,)."""
+    """Per bag: each mode's complex `shifts` (bags, modes), NaN where it was not followed, the
+    operator's own `changes` ‖ΔW‖₂ (bags,), and its `traces`. All NaN for an imported operator."""
 
     modes: Modes
     shifts: np.ndarray
     changes: np.ndarray
+    traces: np.ndarray
 
     @classmethod
     def of(cls, study: Study, arm: str) -> "Stability":
         modes = Modes.of(study, arm)
-        shifts = bagged_modes(study, arm)["values"] - modes.values
-        return cls(modes, shifts, bag_changes(study, arm))
+        if is_imported(study):
+            unknown = np.full(n_bags(study), np.nan)
+            return cls(modes, unknown[:, None] * modes.values, unknown, unknown)
+        bags = bagged_modes(study, arm)
+        return cls(modes, bags["values"] - modes.values, bag_changes(study, arm), bags["trace"])
+
+    @property
+    def refitted(self) -> bool:
+        return not np.isnan(self.changes).all()
 
     @property
     def moves(self) -> np.ndarray:
@@ -113,6 +127,8 @@ class Stability:
     def leading_moves(self) -> np.ndarray:
         """(bags,) the largest move of a leading mode. Where one was not followed, a lower bound,
         which is at least a tenth of the radius."""
+        if not self.refitted:
+            return self.changes
         moves = self.moves[:, self.modes.leading]
         return np.where(np.isinf(moves), MOST_MOVE * self.modes.radius, moves).max(1, initial=0)
 
@@ -135,6 +151,8 @@ class Stability:
 def eigen_gate(stability: Stability, arm: str) -> Gate:
     """By the Bauer-Fike theorem a normal operator's eigenvalues move by at most ‖ΔW‖₂, so a larger
     move shows non-normality. One above a tenth of the radius leaves them too vague to read."""
+    if not stability.refitted:
+        return no_refits(EIGEN_GATE, "fail", "whether its eigenvalues hold still", arm)
     ratio, radius = stability.median_ratio, stability.modes.radius
     move, change = np.median(stability.leading_moves), np.median(stability.changes)
     if not radius:

@@ -1,6 +1,7 @@
 """The operator that Q4 and Q5 study, and its singular value decomposition, computed once."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,9 +11,13 @@ from pydantic import Field
 from core.numerics.device import Array, to_numpy
 from core.numerics.ridge import Ridge
 from core.numerics.singular import Singular
-from core.protocol.fits import PerFold, fitted_ridge, pieces_of, raw_bias, whole_fit
-from core.protocol.map_gates import check_tasks
-from core.protocol.settings import ArmSettings
+from core.protocol.fits import PerFold, fitted_ridge, pieces_of, raw_bias, ridge_fits, whole_fit
+from core.protocol.gate import Gate
+from core.protocol.imported import imported_rule, imported_weights
+from core.protocol.imported_gates import imported_gates
+from core.protocol.map_gates import check_tasks, map_gates
+from core.protocol.predictions import scored
+from core.protocol.settings import FITTED, ArmSettings, ChosenOperator
 from core.protocol.steps import Pieces, Task, shared_fit
 from core.protocol.study import Study
 
@@ -23,9 +28,21 @@ def decomposed(study: Study, fit: Ridge) -> Singular:
     return singular if basis == "ambient" else singular.top(basis)
 
 
-@shared_fit("operator SVD", builds_on=lambda study, arm: [fitted_ridge.task(study, arm, True)])
+def is_imported(study: Study) -> bool:
+    """Whether the study's operator was fitted elsewhere, and so cannot be refitted."""
+    return getattr(study.settings, "operator", FITTED) != FITTED
+
+
+def _whole_fit_tasks(study: Study, arm: str) -> list[Task]:
+    return [] if is_imported(study) else [fitted_ridge.task(study, arm, True)]
+
+
+@shared_fit("operator SVD", settings=ChosenOperator, builds_on=_whole_fit_tasks)
 def decomposed_operator(study: Study, arm: str) -> Pieces:
-    yield from pieces_of(0, decomposed(study, whole_fit(study, arm)))
+    if is_imported(study):
+        yield from pieces_of(0, Singular.of(operator_of(study, arm).weight))
+    else:
+        yield from pieces_of(0, decomposed(study, whole_fit(study, arm)))
 
 
 @dataclass(frozen=True)
@@ -38,11 +55,15 @@ class Operator:
     @cached_property
     def weight(self) -> Array:
         """(d, d), on the study's device."""
+        if is_imported(self.study):
+            return self.study.device.put(imported_weights(self.study, self.arm)["weight"])
         return whole_fit(self.study, self.arm).weight
 
     @cached_property
     def bias(self) -> np.ndarray:
         """(d,), as float64 on the host."""
+        if is_imported(self.study):
+            return imported_weights(self.study, self.arm)["bias"].astype(np.float64)
         fit = whole_fit(self.study, self.arm)
         return raw_bias(self.study, self.arm, fit, to_numpy(self.weight))
 
@@ -52,13 +73,29 @@ class Operator:
         return PerFold(Singular, decomposed_operator(self.study, self.arm), self.study.device)[0]
 
     @property
+    def fold_fits(self) -> Sequence[Ridge]:
+        """What each fold scores: its own refit, or the imported operator."""
+        if is_imported(self.study):
+            return [self.as_fit] * len(self.study.split)
+        return ridge_fits(self.study, self.arm)
+
+    @cached_property
+    def as_fit(self) -> Ridge:
+        """An imported operator in the form of a fit, about the mean input of the fit rows."""
+        study, singular = self.study, self.singular
+        mean_x = whole_fit(study, self.arm).mean_x
+        mean_y = imported_rule(study, self.arm)(mean_x[None])[0]
+        cross = (singular.written * singular.values).T
+        return Ridge(0, mean_x, mean_y, singular.read, study.device.zeros(singular.rank), cross, 0)
+
+    @property
     def typical_gain(self) -> float:
         """‖W‖_F/√d: the root-mean-square gain of a random unit direction."""
         values = to_numpy(self.singular.values).astype(np.float64)
         return float(np.linalg.norm(values)) / math.sqrt(self.study.store.dim)
 
 
-class GainSettings(ArmSettings):
+class GainSettings(ArmSettings, ChosenOperator):
     """For reads that tell what an operator ignores from what it passes on."""
 
     least_gain: float = Field(
@@ -71,10 +108,23 @@ class GainSettings(ArmSettings):
 
 
 def operator_of(study: Study, arm: str) -> Operator:
-    """The arm's ridge map on all fit rows. Every read of Q4 and Q5 obtains its operator here."""
+    """The arm's ridge map on all fit rows, or the imported one that the setting `operator` names.
+    Every read of Q4 and Q5 obtains its operator here."""
     return Operator(study, arm)
 
 
+def operator_gates(study: Study) -> list[Gate]:
+    """The gates that bind every read of the study's operators."""
+    return imported_gates(study, "caution") if is_imported(study) else map_gates(study)
+
+
+def gate_tasks(study: Study) -> list[Task]:
+    """What `operator_gates` builds on."""
+    if is_imported(study):
+        return [scored.task(study, arm, study.settings.operator) for arm in study.arms]
+    return check_tasks(study)
+
+
 def singular_tasks(study: Study) -> list[Task]:
-    """What `map_gates` and `Operator.singular` build on, for each of the study's arms."""
-    return [*check_tasks(study), *(decomposed_operator.task(study, arm) for arm in study.arms)]
+    """What `operator_gates` and `Operator.singular` build on, for each of the study's arms."""
+    return [*gate_tasks(study), *(decomposed_operator.task(study, arm) for arm in study.arms)]

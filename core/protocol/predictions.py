@@ -9,6 +9,7 @@ import numpy as np
 from core.numerics.device import Array
 from core.protocol.arms import Inputs
 from core.protocol.fits import ridge_fits
+from core.protocol.imported import has_new_rows, imported_rule, overlap_gate
 from core.protocol.knn import fitted_neighbours, neighbour_maps
 from core.protocol.rungs import curved_maps, fitted_rungs, ridge_tasks
 from core.protocol.scores import Errors, HeldOut
@@ -16,6 +17,7 @@ from core.protocol.states import batches
 from core.protocol.steps import Pieces, SharedFit, Task, shared_fit
 from core.protocol.study import Study
 from core.protocol.tuning import CURVED_RUNGS
+from data import Refusal
 
 # From the centred coordinates of an arm's `Inputs` to those of `Study.answers`.
 FoldMap = Callable[[Array], Array]
@@ -54,6 +56,21 @@ MAP_KINDS = {
 }
 
 
+def imported_maps(name: str, study: Study, arm: str) -> list[FoldMap]:
+    """The one map in every fold."""
+    return [imported_rule(study.having(map=name), arm)] * len(study.split)
+
+
+def map_kind(kind: str) -> MapKind:
+    """A rung of the ladder, or else the imported map of that name."""
+    return MAP_KINDS.get(kind) or MapKind(partial(imported_maps, kind), lambda *_: [])
+
+
+def _scoring(study: Study, kind: str) -> Study:
+    """The study whose split holds the rows that `kind` is scored on."""
+    return study if kind in MAP_KINDS else study.having(map=kind)
+
+
 def applied(
     study: Study, inputs: Inputs, map_of: Callable[[int], FoldMap], whole: bool = False
 ) -> HeldOut:
@@ -71,10 +88,11 @@ def applied(
     return HeldOut(study, predict, whole)
 
 
-@shared_fit("predictions", builds_on=lambda study, arm, kind: MAP_KINDS[kind].tasks(study, arm))
+@shared_fit("predictions", builds_on=lambda study, arm, kind: map_kind(kind).tasks(study, arm))
 def predicted(study: Study, arm: str, kind: str) -> Pieces:
     """One prediction per fold and distinct input, and which of them each store row has."""
-    inputs, maps = study.inputs(arm), MAP_KINDS[kind].maps(study, arm)
+    study = _scoring(study, kind)
+    inputs, maps = study.inputs(arm), map_kind(kind).maps(study, arm)
     index, written = np.full(study.store.n_rows, -1), 0
     for fold in study.each(range(len(study.split))):
         fold_map, test = maps[fold], study.split.test[fold]
@@ -89,7 +107,8 @@ def predicted(study: Study, arm: str, kind: str) -> Pieces:
 def _from_cache(study: Study, arm: str, kind: str) -> HeldOut:
     arrays = predicted(study, arm, kind)
     return HeldOut(
-        study, lambda _: lambda rows: study.device.put(arrays["values"][arrays["index"][rows]])
+        _scoring(study, kind),
+        lambda _: lambda rows: study.device.put(arrays["values"][arrays["index"][rows]]),
     )
 
 
@@ -99,8 +118,20 @@ def scored(study: Study, arm: str, kind: str) -> Pieces:
 
 
 def held_out(study: Study, arm: str, kind: str = "ridge") -> HeldOut:
-    """An arm's out-of-fold predictions. Its task is `scored.task(study, arm, kind)`."""
+    """An arm's out-of-fold predictions. Its task is `scored.task(study, arm, kind)`.
+
+    Where `kind` or the study names an imported map, they are of the rows that are new to it.
+    """
+    scoring = _scoring(study, kind)
+    if kind not in MAP_KINDS and scoring.can_split and not has_new_rows(scoring):
+        raise Refusal(overlap_gate(scoring, "fail").sentence)
     errors = Errors(**scored(study, arm, kind))
     found = _from_cache(study, arm, kind)
-    found.errors = errors
+    if len(errors.sse) == len(found.rows):  # else they are worked out again, on the fewer rows
+        found.errors = errors
     return found
+
+
+def errors_on_any_rows(study: Study, arm: str, name: str) -> Errors:
+    """An imported map's errors where no rows are known to be new to it. They are not held out."""
+    return Errors(**scored(study, arm, name))

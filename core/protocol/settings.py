@@ -7,13 +7,14 @@ import numpy as np
 import pydantic
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from data import Refusal
+from data import Refusal, Store
+from data.maps import MapCard, maps_of
 
 Arm = Literal["context", "prefix_end", "bare_query", "query_averaged"]
 ARMS: tuple[Arm, ...] = get_args(Arm)
 STITCH = "stitch"
-Rung = Literal["identity", "knn", "ridge", "rff", "nystrom", "mlp"]
-RUNGS: tuple[Rung, ...] = get_args(Rung)
+RUNGS = ("identity", "knn", "ridge", "rff", "nystrom", "mlp")
+FITTED = "fitted"
 DEFAULT_DRAWS = 199
 QUICK_DRAWS = 39
 
@@ -78,6 +79,37 @@ class Settings(BaseModel):
             faults = dict.fromkeys(e["msg"] for e in invalid.errors() if e["loc"][0] == name)
             raise Refusal(f"{name} cannot be {values[name]!r}: {', or '.join(faults)}.") from None
 
+    @property
+    def imported_map(self) -> str | None:
+        """The imported map that `map` or `operator` names, where these settings have either."""
+        chosen = (getattr(self, setting, FITTED) for setting in ("map", "operator"))
+        return next((name for name in chosen if name not in (FITTED, *RUNGS)), None)
+
+    @property
+    def imported_maps(self) -> tuple[str, ...]:
+        """All the imported maps whose content belongs in a key."""
+        return (self.imported_map,) if self.imported_map else ()
+
+    def fitted_to(self, store: Store) -> Self:
+        """These settings, with their imported maps checked against the store."""
+        return self
+
+    def _narrowed(self, card: MapCard) -> Self:
+        """With only the arms that an imported map has at this layer."""
+        if self.layer not in card.layers:
+            layers = ", ".join(map(str, card.layers))
+            raise Refusal(
+                f"The map '{card.name}' was fitted at layer {layers}, not {self.layer}. "
+                "Choose that layer, or another map."
+            )
+        own, wanted = card.arms_at(self.layer), getattr(self, "arms", ("context",))
+        if not (arms := tuple(arm for arm in wanted if arm in own)):
+            raise Refusal(
+                f"The map '{card.name}' reads {' and '.join(own)}, not {' or '.join(wanted)}. "
+                "Choose another map."
+            )
+        return self.model_copy(update={"arms": arms}) if hasattr(self, "arms") else self
+
     @field_validator("filter", mode="before")
     @classmethod
     def _triples(cls, given: Any) -> Any:
@@ -102,7 +134,7 @@ class ArmSettings(Settings):
         ARMS, min_length=1, title="Arms", description="Those that the store lacks are left out."
     )
 
-    @field_validator("arms", mode="before")
+    @field_validator("arms", "imported", mode="before", check_fields=False)
     @classmethod
     def _listed(cls, given: Any) -> Any:
         return [name.strip() for name in given.split(",")] if isinstance(given, str) else given
@@ -130,9 +162,54 @@ class ArmDrawSettings(ArmSettings, DrawSettings):
     """For per-arm reads with a null or an interval."""
 
 
-class MapSettings(ArmDrawSettings):
+class ChosenMap(Settings):
+    """For reads of one map's predictions."""
+
+    map: str = Field(
+        "ridge",
+        title="Map",
+        description="Whose predictions to read: a rung of the ladder, or an imported map's name.",
+    )
+
+    def fitted_to(self, store: Store) -> Self:
+        if self.map in RUNGS:
+            return self
+        return self._narrowed(chosen_card("map", self.map, RUNGS, maps_of(store)))
+
+
+class MapSettings(ArmDrawSettings, ChosenMap):
     """For per-arm reads of held-out predictions, which any rung of the ladder can supply."""
 
-    map: Rung = Field(
-        "ridge", title="Map", description="Whose predictions to read: a rung of the ladder."
+
+class ChosenOperator(Settings):
+    """For reads and shared fits of an operator."""
+
+    operator: str = Field(
+        FITTED,
+        title="Operator",
+        description="fitted: ridge on all fit rows. Or the name of an imported ridge map.",
     )
+
+    def fitted_to(self, store: Store) -> Self:
+        if self.operator == FITTED:
+            return self
+        linear = {name: card for name, card in maps_of(store).items() if card.kind == "ridge"}
+        card = chosen_card("operator", self.operator, (FITTED,), linear)
+        if self.basis != "ambient":
+            raise Refusal("An imported operator is studied whole. Set basis to ambient.")
+        return self._narrowed(card)
+
+
+class OperatorSettings(ArmDrawSettings, ChosenOperator):
+    """For per-arm reads of an operator with a null or an interval."""
+
+
+def chosen_card(
+    setting: str, name: str, built_in: tuple[str, ...], cards: dict[str, MapCard]
+) -> MapCard:
+    if name not in cards:
+        raise Refusal(
+            f"{setting} cannot be {name!r:.80}. Choose from: {', '.join([*built_in, *cards])}; "
+            "`eps import map` adds more."
+        )
+    return cards[name]

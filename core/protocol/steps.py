@@ -19,6 +19,7 @@ from core.protocol.study import Study
 from data import Refusal, Store, StoreError
 from data.bank import Arrays
 from data.fingerprint import content_hash, digest, remembered_hash
+from data.maps import variable_of
 
 # Raise this when a change to the protocol or the numerics changes any number.
 ENGINE_VERSION = 1
@@ -52,9 +53,10 @@ class Task:
         return replace(base, settings=self.settings, label=self.label)
 
     def inputs(self, base: Study, hash_of: Callable[..., Any] = content_hash) -> dict[str, Any]:
-        """The content hash of each variable that this task uses."""
+        """The content hash of each variable that this task uses. An argument may name a map."""
         named = [row_filter.variable for row_filter in self.settings.filter]
         named += [] if self.settings.folds in HELD_OUT else [self.settings.folds]
+        named += [variable_of(str(one)) for one in (*self.settings.imported_maps, *self.arguments)]
         used = {*PROTOCOL_VARIABLES, self.settings.target, *named, *self.step.uses}
         return {
             name: base.remember(
@@ -139,7 +141,7 @@ class Step:
             if not filled["arms"]:
                 needed = " and ".join(f"'{name}'" for name in arms.NEEDS[wanted[0]])
                 raise StoreError(f"The {wanted[0]} arm needs {needed}. Add that to {store.name}.")
-        return settings.model_copy(update=filled)
+        return settings.model_copy(update=filled).fitted_to(store)
 
     @property
     def versions_in_key(self) -> list[int]:

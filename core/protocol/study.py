@@ -11,11 +11,13 @@ from core.numerics.device import Device, to_numpy
 from core.protocol import arms, folds, groups
 from core.protocol.arms import Inputs
 from core.protocol.folds import Split
+from core.protocol.overlap import Overlap
 from core.protocol.rows import TABLE_STATES, Rows, select_rows, table_groups
 from core.protocol.settings import ARMS, STITCH, Settings
 from core.protocol.states import States
 from data import Refusal, Store, StoreError
 from data.bank import Bank
+from data.maps import card_of
 
 T = TypeVar("T")
 Progress = Callable[[str, float], None]
@@ -133,6 +135,22 @@ class Study:
 
     @property
     def split(self) -> Split:
+        """The folds. With an imported map, they score only the rows that are new to it."""
+        return self.overlap.new_split if self.settings.imported_map else self._folds
+
+    @property
+    def overlap(self) -> Overlap:
+        """Of the scored rows with the training rows of the imported map that the settings name."""
+        name, split = self.settings.imported_map, self._folds
+
+        def make() -> Overlap:
+            met = card_of(self.store, name).seen(self.store)
+            return Overlap.of(split, self.having(group_by="content").rows, met)
+
+        return self.remember(("overlap", name, id(split)), make)
+
+    @property
+    def _folds(self) -> Split:
         scheme, n_folds = self.settings.folds, self.settings.n_folds
 
         def make() -> Split:

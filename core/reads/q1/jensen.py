@@ -13,11 +13,13 @@ from core.protocol.fits import answer_components, fitted_components
 from core.protocol.gains import Gain
 from core.protocol.gaps import Clouds, fitted_floor
 from core.protocol.gate import Gate, certified
+from core.protocol.imported import has_new_rows, imported_card
+from core.protocol.imported_gates import imported_gates
 from core.protocol.intervals import Bootstrap, with_bounds
 from core.protocol.map_gates import prediction_gates, prediction_tasks
-from core.protocol.predictions import MAP_KINDS, held_out, scored
+from core.protocol.predictions import held_out, map_kind, scored
 from core.protocol.rungs import STRAIGHTENED
-from core.protocol.settings import DrawSettings, Rung
+from core.protocol.settings import ChosenMap, DrawSettings
 from core.protocol.steps import TRAITS, Findings, Task, read
 from core.protocol.study import Study
 from core.protocol.tuning import CURVED_RUNGS
@@ -33,8 +35,14 @@ GAINS = ("gain_unseen", "gain_curvature")
 AFFINE = ("identity", "ridge")
 
 
-class JensenSettings(DrawSettings):
-    map: Rung = Field("mlp", title="Map", description="The context map whose gap is measured.")
+class JensenSettings(DrawSettings, ChosenMap):
+    map: str = Field("mlp", title="Map", description="The context map whose gap is measured.")
+
+
+def _is_affine(study: Study) -> bool:
+    return (
+        imported_card(study).kind if study.settings.imported_map else study.settings.map
+    ) in AFFINE
 
 
 def _tasks(study: Study) -> list[Task]:
@@ -72,10 +80,10 @@ def jensen(study: Study) -> Findings:
             f"have {len(clouds.prefixes)}. Hold out prefixes, and give each several queries."
         )
     vectors = {
-        name: clouds.gaps(MAP_KINDS[kind].maps(study, ARM))
+        name: clouds.gaps(map_kind(kind).maps(study, ARM))
         for name, kind in [("gap", rung), ("linear_gap", "ridge")]
     }
-    vectors["floor"] = np.full_like(vectors["gap"], 0 if rung in AFFINE else np.nan)
+    vectors["floor"] = np.full_like(vectors["gap"], 0 if _is_affine(study) else np.nan)
     if rung in CURVED_RUNGS:
         vectors["floor"] = fitted_floor(study, rung)["gaps"]
     norms = {name: np.linalg.norm(vector, axis=1) for name, vector in vectors.items()}
@@ -87,7 +95,7 @@ def jensen(study: Study) -> Findings:
     )
     result = _by_label(study, clouds, per_prefix).assign(_summary(study, clouds, norms, against))
     gates = _gates(study, result)
-    result["verdict"] = _verdict(result, rung) if certified(result, gates) else "withheld"
+    result["verdict"] = _verdict(study, result) if certified(result, gates) else "withheld"
     unit = "tokens" if "prefix_tokens" in study.store.row_variables else "characters"
     return result.assign_attrs(
         floor_factor=FLOOR_FACTOR,
@@ -151,7 +159,7 @@ def _summary(
         name: (values.mean(), bootstrap.interval(bootstrap.sums(values) / len(values)))
         for name, values in means.items()
     }
-    bent = norms["gap"] * (study.settings.map not in AFFINE)  # rounding has no correlates
+    bent = norms["gap"] * (not _is_affine(study))  # rounding has no correlates
     for name, values in against.items():
         found[f"{name}_correlation"] = _rank_correlation(bent, values, bootstrap)
     found |= {name: (gain.value, gain.interval) for name, gain in _unseen_gains(study).items()}
@@ -176,19 +184,21 @@ def _rank_correlation(
 
 
 def _unseen_gains(study: Study) -> dict[str, Gain]:
-    """The map's gain on unseen inputs: over ridge, and over the best rung's own linear part."""
+    """The map's gain on unseen inputs: over ridge, and over the best rung's own linear part,
+    which an imported map does not have."""
     unseen, rung = study.unseen(ARM), study.settings.map
-    if not unseen.can_split or rung not in CURVED_RUNGS:
-        return dict.fromkeys(GAINS, Gain.unknown())
-    errors = held_out(unseen, ARM, rung).errors
-    baselines = held_out(unseen, ARM).errors, gains.bent_errors(unseen, ARM, STRAIGHTENED)
-    return {
-        name: Gain.of(unseen, errors, base) for name, base in zip(GAINS, baselines, strict=True)
-    }
+    found = dict.fromkeys(GAINS, Gain.unknown())
+    if has_new_rows(unseen) and (rung in CURVED_RUNGS or study.settings.imported_map):
+        errors = held_out(unseen, ARM, rung).errors
+        found["gain_unseen"] = Gain.of(unseen, errors, held_out(unseen, ARM).errors)
+        if rung in CURVED_RUNGS:
+            straightened = gains.bent_errors(unseen, ARM, STRAIGHTENED)
+            found["gain_curvature"] = Gain.of(unseen, errors, straightened)
+    return found
 
 
-def _verdict(result: xr.Dataset, rung: str) -> str:
-    if rung in AFFINE or result["mean_gap"] < LEAST_GAP * result["answer_deviation"]:
+def _verdict(study: Study, result: xr.Dataset) -> str:
+    if _is_affine(study) or result["mean_gap"] < LEAST_GAP * result["answer_deviation"]:
         return "none"
     if all(Gain(float(result[name]), result[f"{name}_interval"].values).shown for name in GAINS):
         return "curved" if result["excess_interval"].values[0] > 0 else "inconclusive"
@@ -196,7 +206,9 @@ def _verdict(result: xr.Dataset, rung: str) -> str:
 
 
 def _gates(study: Study, result: xr.Dataset) -> list[Gate]:
-    return [*prediction_gates(study.having(arms=(ARM,))), floor_gate(result)]
+    own = study.having(arms=(ARM,))
+    of_map = imported_gates(own, "fail") if study.settings.imported_map else prediction_gates(own)
+    return [*of_map, floor_gate(result)]
 
 
 def floor_gate(result: xr.Dataset) -> Gate:

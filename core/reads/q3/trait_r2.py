@@ -64,8 +64,8 @@ def trait_r2(study: Study) -> Findings:
 
 def _of_arm(held: HeldOut, traits: np.ndarray) -> xr.Dataset:
     study, errors = held.study, held.errors_along(traits)
-    folds = np.cumsum([0, *map(len, study.split.test)])[:-1]
-    by_fold = r_squared(*(np.add.reduceat(part, folds) for part in (errors.sse, errors.sst)))
+    n_folds, fold_of = len(study.split), study.split.row_fold(study.store.n_rows)[held.rows]
+    by_fold = r_squared(*(sum_by(part, fold_of, n_folds) for part in (errors.sse, errors.sst)))
     variables = {
         "r2": ("trait", errors.r2),
         "r2_interval": with_bounds("trait", errors.interval(Bootstrap.over(study, held.rows))),
@@ -77,7 +77,7 @@ def _of_arm(held: HeldOut, traits: np.ndarray) -> xr.Dataset:
         bootstrap = Bootstrap.over(study, prefixes, {"prefix": prefixes})
         variables["r2_prefix"] = ("trait", means.r2)
         variables["r2_prefix_interval"] = with_bounds("trait", means.interval(bootstrap))
-    return xr.Dataset(variables, {"fold": np.arange(len(folds))})
+    return xr.Dataset(variables, {"fold": np.arange(n_folds)})
 
 
 def _errors_of_prefix_means(held: HeldOut, traits: np.ndarray) -> Errors:

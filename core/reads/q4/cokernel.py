@@ -6,10 +6,10 @@ import xarray as xr
 from core.numerics.device import to_numpy
 from core.numerics.subspaces import shares_outside
 from core.protocol.fits import answer_components, fitted_components
-from core.protocol.gate import effort, gates_of
+from core.protocol.gate import Gate, effort, gates_of
 from core.protocol.intervals import with_bounds
-from core.protocol.operator import operator_of, singular_tasks
-from core.protocol.settings import ArmDrawSettings
+from core.protocol.operator import is_imported, operator_gates, operator_of, singular_tasks
+from core.protocol.settings import OperatorSettings
 from core.protocol.spectrum_gates import null_band
 from core.protocol.steps import TRAITS, Findings, Task, read
 from core.protocol.study import Study
@@ -25,7 +25,7 @@ def _tasks(study: Study) -> list[Task]:
     "cokernel",
     question="q4",
     asks="How much of each trait lies beyond what the map can write?",
-    settings=ArmDrawSettings,
+    settings=OperatorSettings,
     needs=("traits",),
     uses=TRAITS,
     builds_on=_tasks,
@@ -42,7 +42,17 @@ def cokernel(study: Study) -> Findings:
         arm=list(study.arms), trait=study.traits[0], k=np.arange(1, study.store.dim + 1)
     )
     gates = [gate for gate in gates_of(counted) if gate not in effort(study.settings)]
+    if is_imported(study):
+        gates = [*operator_gates(study), *(_borrowed_count(gates, arm) for arm in study.arms)]
     return result.assign(count=counted["count"]), gates
+
+
+def _borrowed_count(of_count: list[Gate], arm: str) -> Gate:
+    """An imported operator has no channel count of its own, since counting takes refits."""
+    sentence = "The channel count is that of this store's own ridge map, not the imported one's."
+    if failed := [g for g in of_count if g.status == "fail" and g.arm in (arm, None)]:
+        return Gate("Channel count", "fail", None, f"{sentence} {failed[0].sentence}", arm)
+    return Gate("Channel count", "caution", None, f"{sentence} Read the whole curve.", arm)
 
 
 def _random_directions(study: Study) -> dict[str, np.ndarray]:

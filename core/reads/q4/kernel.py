@@ -8,10 +8,19 @@ import xarray as xr
 from core.numerics.device import Array, squared_norms, to_numpy
 from core.numerics.moments import spectrum_of
 from core.numerics.singular import qr, svd
-from core.protocol.fits import PerFold, pieces_of, whole_fit
+from core.protocol.fits import PerFold, fitted_ridge, pieces_of, whole_fit
 from core.protocol.gate import Gate
-from core.protocol.map_gates import map_gates
-from core.protocol.operator import GainSettings, decomposed_operator, operator_of, singular_tasks
+from core.protocol.imported import imported_card
+from core.protocol.imported_gates import no_refits
+from core.protocol.operator import (
+    GainSettings,
+    decomposed_operator,
+    is_imported,
+    operator_gates,
+    operator_of,
+    singular_tasks,
+)
+from core.protocol.settings import ChosenOperator
 from core.protocol.states import batches
 from core.protocol.steps import TRAITS, Findings, Pieces, Task, read, shared_fit
 from core.protocol.study import Study
@@ -26,7 +35,7 @@ class Seen:
 
     `directions` (d, r) are orthonormal, and it maps them to orthogonal vectors of falling length
     `gain`. The inputs' covariance along them is spreadᵀ spread. `reach` is the share of a true
-    gain along each that the penalty lets through.
+    gain along each that the penalty lets through: NaN for an imported operator.
     """
 
     directions: Array
@@ -51,7 +60,11 @@ def _above_rounding(study: Study, arm: str, variance: Array) -> Array:
     return fit.spectrum > rounding + 4 * fit.resolution
 
 
-@shared_fit("seen directions", builds_on=lambda study, arm: [decomposed_operator.task(study, arm)])
+def _fit_and_svd(study: Study, arm: str) -> list[Task]:
+    return [fitted_ridge.task(study, arm, True), decomposed_operator.task(study, arm)]
+
+
+@shared_fit("seen directions", settings=ChosenOperator, builds_on=_fit_and_svd)
 def fitted_seen(study: Study, arm: str) -> Pieces:
     fit, singular = whole_fit(study, arm), operator_of(study, arm).singular
     variance = _column_variance(study, arm, fit.mean_x)
@@ -68,6 +81,7 @@ def fitted_seen(study: Study, arm: str) -> Pieces:
         directions = span @ turn.T
     along = patterns.T @ directions
     reach = (spectrum / (spectrum + fit.penalty)) @ (along * (loadings.T @ directions))
+    reach = reach * np.nan if is_imported(study) else reach
     yield from pieces_of(
         0, Seen(directions, gain, along * (spectrum / fit.n)[:, None] ** 0.5, reach)
     )
@@ -90,10 +104,13 @@ def _tasks(study: Study) -> list[Task]:
     builds_on=_tasks,
 )
 def kernel(study: Study) -> Findings:
-    per_arm, gates = [], map_gates(study)
+    per_arm, gates = [], operator_gates(study)
     for arm in study.each(study.arms):
         per_arm.append(found := _of_arm(study, arm))
-        gates += [enough_inputs(study, arm), penalty_reach(float(found["ignored_reach"]), arm)]
+        reach = penalty_reach(float(found["ignored_reach"]), arm)
+        if is_imported(study):
+            reach = no_refits(reach.name, "caution", "how much its penalty made it ignore", arm)
+        gates += [enough_inputs(study, arm), reach]
     result = xr.concat(per_arm, "arm", data_vars="all", join="outer")
     return result.assign_coords(arm=list(study.arms)), gates
 
@@ -152,7 +169,16 @@ def _widest(seen: Seen, kept: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def enough_inputs(study: Study, arm: str) -> Gate:
-    n, dim = study.inputs(arm).n_distinct(study.rows.fit), study.store.dim
+    rows, dim = study.rows.fit, study.store.dim
+    if is_imported(study):
+        if not (card := imported_card(study)).own:
+            sentence = (
+                "It is not known on how many distinct inputs the operator was fitted. With no more "
+                f"than {dim:,}, it may never have met what it seems to ignore."
+            )
+            return Gate("More inputs than dimensions", "caution", None, sentence, arm)
+        rows = np.flatnonzero(card.seen(study.store)["query"])  # on its own store, just its rows
+    n = study.inputs(arm).n_distinct(rows)
     sentence = f"The operator was fitted on {n:,} distinct inputs in {dim:,} dimensions"
     if n > dim:
         return Gate("More inputs than dimensions", "pass", n, f"{sentence}.", arm)

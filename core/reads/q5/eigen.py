@@ -7,25 +7,26 @@ import xarray as xr
 
 from core.numerics.device import Array, squared_norms, to_numpy
 from core.numerics.eigen import conjugates
+from core.numerics.ridge import Ridge
 from core.protocol.bags import Factored, bagged_interval
-from core.protocol.fits import answer_basis, coordinates, fitted_ridge, ridge_fits
+from core.protocol.fits import answer_basis, coordinates, fitted_ridge
 from core.protocol.frames import frame_of, frame_task
 from core.protocol.gate import Gate, certified
+from core.protocol.imported import has_new_rows
 from core.protocol.intervals import with_bounds
-from core.protocol.map_gates import directions_gate, map_gates
+from core.protocol.map_gates import directions_gate
 from core.protocol.modes import (
     GATE_THRESHOLDS,
     MOST_MOVE,
     Modes,
     Stability,
-    bagged_modes,
     eigen_gate,
     fitted_schur,
     mode_tasks,
 )
-from core.protocol.operator import operator_of
+from core.protocol.operator import is_imported, operator_gates, operator_of
 from core.protocol.scores import r_squared
-from core.protocol.settings import ArmDrawSettings
+from core.protocol.settings import ChosenOperator, OperatorSettings
 from core.protocol.steps import Findings, Pieces, Task, read, shared_fit
 from core.protocol.study import Study
 
@@ -36,26 +37,26 @@ GRID_IMAG = np.linspace(0, 1.4, 25)
 
 
 def _schur_and_folds(study: Study, arm: str) -> list[Task]:
-    return [fitted_schur.task(study, arm), fitted_ridge.task(study, arm, False)]
+    return [fitted_schur.task(study, arm), fitted_ridge.task(study, arm, is_imported(study))]
 
 
-@shared_fit("mode residuals", builds_on=_schur_and_folds)
+@shared_fit("mode residuals", settings=ChosenOperator, builds_on=_schur_and_folds)
 def mode_residuals(study: Study, arm: str) -> Pieces:
     """ResDMD: `residual` is ‖Yg - λXg‖/‖Xg‖, and `r2` is 1 - ‖Yg - λXg‖²/‖Yg‖², over all folds."""
     modes = Modes.of(study, arm)
     sums = np.full((3, len(modes.values)), np.nan)
-    if study.can_split:
-        folds = study.each(range(len(study.split)))
-        sums = np.sum([_fold_sums(study, arm, modes, fold) for fold in folds], axis=0)
+    if has_new_rows(study):
+        fits, folds = operator_of(study, arm).fold_fits, study.each(range(len(study.split)))
+        sums = np.sum([_fold_sums(study, arm, modes, fold, fits[fold]) for fold in folds], axis=0)
     errors, inputs, answers = sums + sums[:, conjugates(modes.values)]
     yield "residual", np.sqrt(errors / np.where(inputs > 0, inputs, np.nan))
     yield "r2", r_squared(errors, answers)
 
 
-def _fold_sums(study: Study, arm: str, modes: Modes, fold: int) -> np.ndarray:
+def _fold_sums(study: Study, arm: str, modes: Modes, fold: int, fit: Ridge) -> np.ndarray:
     """(3, modes) of ‖Yg - λXg‖², ‖Xg‖² and ‖Yg‖² on the fold's held-out rows, for the fold's own
     matched λ and unit g with gᵀW = λgᵀ. NaN for a mode that has no match."""
-    fit, device = ridge_fits(study, arm)[fold], study.device
+    device = study.device
     eigen, own = modes.found_in(Factored.of(fit).core, vectors=True)
     values, vectors = eigen.values[own[own >= 0]], eigen.vectors[:, own[own >= 0]]
     # Complex columns are held as their real parts beside their imaginary parts.
@@ -76,7 +77,11 @@ def _fold_sums(study: Study, arm: str, modes: Modes, fold: int) -> np.ndarray:
     return sums
 
 
-@shared_fit("pseudospectrum", builds_on=lambda study, arm: [fitted_schur.task(study, arm)])
+@shared_fit(
+    "pseudospectrum",
+    settings=ChosenOperator,
+    builds_on=lambda study, arm: [fitted_schur.task(study, arm)],
+)
 def pseudospectrum(study: Study, arm: str) -> Pieces:
     modes = Modes.of(study, arm)
     shifts = modes.radius * (GRID_REAL + 1j * GRID_IMAG[:, None])
@@ -93,7 +98,7 @@ def _tasks(study: Study) -> list[Task]:
     "eigen",
     question="q5",
     asks="Which directions does the map copy, flip or rotate?",
-    settings=ArmDrawSettings,
+    settings=OperatorSettings,
     builds_on=_tasks,
     seconds=lambda study: 3 + study.store.dim**2 * (2.6e-10 * study.store.n_rows + 1.2e-5),
 )
@@ -107,10 +112,12 @@ def eigen(study: Study) -> Findings:
         grid_real=GRID_REAL,
         grid_imag=GRID_IMAG,
     )
-    gates = map_gates(study)
-    gates += [directions_gate(study.split, "eigenvectors")] if study.can_split else []
+    gates = operator_gates(study)
+    if study.can_split and not is_imported(study):
+        gates.append(directions_gate(study.split, "eigenvectors"))
     for arm, stability in stabilities.items():
-        gates += [eigen_gate(stability, arm), _modes_followed(stability, arm)]
+        gates.append(eigen_gate(stability, arm))
+        gates += [_modes_followed(stability, arm)] if stability.refitted else []
     modulus = np.hypot(result["eigenvalue_real"], result["eigenvalue_imag"])
     steady, predicts = result["move"] < MOST_MOVE * modulus, result["mode_r2"] > LEAST_MODE_R2
     result["certified"] = certified(result, gates) & steady & predicts
@@ -122,7 +129,7 @@ def _of_arm(study: Study, arm: str, stability: Stability) -> xr.Dataset:
     singular = to_numpy(operator_of(study, arm).singular.values).astype(float)
     moduli, energy = np.abs(modes.values), (singular**2).sum() or np.nan
     copying = np.trace(modes.schur.form, dtype=float) / dim
-    bag_copying = bagged_modes(study, arm)["trace"] / dim
+    bag_copying = stability.traces / dim
     return xr.Dataset(
         {
             "gate_passed": stability.passed,
@@ -130,7 +137,9 @@ def _of_arm(study: Study, arm: str, stability: Stability) -> xr.Dataset:
             "rank": len(singular),
             "leading_modes": modes.leading.sum(),
             "leading_move": ("bag", stability.leading_moves),
-            "median_ratio": stability.median_ratio if modes.radius else np.nan,
+            "median_ratio": stability.median_ratio
+            if modes.radius and stability.refitted
+            else np.nan,
             "gate_ratio": ("bag", _finite(stability.ratios)),
             "operator_change": ("bag", stability.changes),
             "normality_gap": modes.schur.commutator_norm / energy,

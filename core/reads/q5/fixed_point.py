@@ -1,5 +1,6 @@
 """`fixed-point`: the one state that the affine map sends to itself, x* = (I - W)⁻¹b."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,15 @@ from core.protocol.bags import (
     bagged_interval,
     bags_of,
     fitted_bags,
+    n_bags,
 )
 from core.protocol.fits import answer_components, whole_fit
 from core.protocol.gate import Gate
+from core.protocol.imported_gates import no_refits
 from core.protocol.intervals import with_bounds
-from core.protocol.map_gates import PENALTY_FACTORS, check_tasks, map_gates
-from core.protocol.operator import operator_of
-from core.protocol.settings import ArmDrawSettings
+from core.protocol.map_gates import PENALTY_FACTORS
+from core.protocol.operator import gate_tasks, is_imported, operator_gates, operator_of
+from core.protocol.settings import ChosenOperator, OperatorSettings
 from core.protocol.steps import Findings, Pieces, Task, read, shared_fit
 from core.protocol.study import Study
 from data import Refusal
@@ -32,14 +35,24 @@ NEIGHBOURS = 5
 SHOWN_ANSWERS = 600
 
 
-@shared_fit("fixed points", builds_on=lambda study, arm: [fitted_bags.task(study, arm)])
+@shared_fit(
+    "fixed points",
+    settings=ChosenOperator,
+    builds_on=lambda study, arm: [fitted_bags.task(study, arm)],
+)
 def fixed_points(study: Study, arm: str) -> Pieces:
-    """Points are in the store's coordinates: one per penalty factor, and one per bag."""
+    """Points are in the store's coordinates: one per penalty factor, and one per bag. An
+    imported operator has only its own."""
     fit, inputs = whole_fit(study, arm), study.inputs(arm)
     mean_x = to_numpy(fit.mean_x).astype(float) + inputs.origin
-    refits = (Factored.of(fit.at(factor * fit.penalty)) for factor in PENALTY_FACTORS)
-    yield "at_penalty", np.array([_fixed_point(study, refit, mean_x) for refit in refits])
-    yield "bags", np.array([_fixed_point(study, bag, mean_x) for bag in bags_of(study, arm)])
+    if is_imported(study):
+        point = _fixed_point(study, Factored.of(operator_of(study, arm).as_fit), mean_x)
+        yield "at_penalty", np.where(np.equal(PENALTY_FACTORS, 1)[:, None], point, np.nan)
+        yield "bags", np.full((n_bags(study), len(point)), np.nan)
+    else:
+        refits = (Factored.of(fit.at(factor * fit.penalty)) for factor in PENALTY_FACTORS)
+        yield "at_penalty", np.array([_fixed_point(study, refit, mean_x) for refit in refits])
+        yield "bags", np.array([_fixed_point(study, bag, mean_x) for bag in bags_of(study, arm)])
     weight = to_numpy(operator_of(study, arm).weight)
     extremes = scipy.linalg.svdvals(np.eye(len(weight), dtype=weight.dtype) - weight)[[-1, 0]]
     yield "extremes", extremes.astype(float)
@@ -57,14 +70,14 @@ def _fixed_point(study: Study, operator: Factored, mean_x: np.ndarray) -> np.nda
 
 def _tasks(study: Study) -> list[Task]:
     points = [fixed_points.task(study, arm) for arm in study.arms]
-    return [*check_tasks(study), *points, components_task(study, whole=True)]
+    return [*gate_tasks(study), *points, components_task(study, whole=True)]
 
 
 @read(
     "fixed-point",
     question="q5",
     asks="Which state does the map send to itself?",
-    settings=ArmDrawSettings,
+    settings=OperatorSettings,
     uses=("answer_text",),
     builds_on=_tasks,
     seconds=lambda study: 1 + study.store.dim**2 * (2.6e-10 * study.store.n_rows + 6e-6),
@@ -79,9 +92,10 @@ def fixed_point(study: Study) -> Findings:
     answers = study.answers.raw(study.answers.take(shown))
     result["answer_position"] = ("answer", "axis"), cloud.position(answers)
     result["answer_radius"] = cloud.radius
-    gates = [gate(result.sel(arm=arm)) for arm in study.arms for gate in (_clear_of_one, _steady)]
+    judged = _imported_gates if is_imported(study) else _fitted_gates
+    gates = [gate for arm in study.arms for gate in judged(result.sel(arm=arm))]
     thresholds = {"least_reach": LEAST_REACH, "most_shift": MOST_SHIFT}
-    return result.assign_attrs(thresholds), [*map_gates(study), *gates]
+    return result.assign_attrs(thresholds), [*operator_gates(study), *gates]
 
 
 class _AnswerCloud:
@@ -137,6 +151,26 @@ def _of_arm(study: Study, arm: str, cloud: _AnswerCloud) -> xr.Dataset:
             **cloud.nearest(point),
         }
     )
+
+
+def _fitted_gates(found: xr.Dataset) -> list[Gate]:
+    return [_clear_of_one(found), _steady(found)]
+
+
+def _imported_gates(found: xr.Dataset) -> list[Gate]:
+    """The refits of this store's own operator stand in for the imported one's, so they can
+    withhold its fixed point but never pass it."""
+    clear, arm = _clear_of_one(found), found["arm"].item()
+    sentence = (
+        f"A change of {found['margin'].item():.2g} would make 1 an eigenvalue. An imported "
+        f"operator cannot be refitted; this store's own moves by {found['reach'].item():.2g}."
+    )
+    if clear.status == "fail":
+        sentence += " So the fixed point could be anywhere."
+    return [
+        replace(clear, status="fail" if clear.status == "fail" else "caution", sentence=sentence),
+        no_refits("Steady fixed point", "caution", "how far its fixed point would move", arm),
+    ]
 
 
 def _clear_of_one(found: xr.Dataset) -> Gate:

@@ -10,15 +10,16 @@ from core.numerics.device import Array, like, namespace, squared_norms, to_numpy
 from core.numerics.eigen import clusters, real_span
 from core.numerics.subspaces import orthonormal
 from core.protocol.bags import Factored, bags_of
-from core.protocol.fits import ridge_fits
 from core.protocol.frames import frame_of, frame_task
 from core.protocol.gate import Gate, certified
+from core.protocol.imported import has_new_rows
 from core.protocol.intervals import with_bounds
-from core.protocol.map_gates import SIGNIFICANCE, directions_gate, map_gates
+from core.protocol.map_gates import SIGNIFICANCE, directions_gate
 from core.protocol.modes import GATE_THRESHOLDS, Modes, Stability, eigen_gate, mode_tasks
 from core.protocol.nulls import p_value
+from core.protocol.operator import is_imported, operator_gates, operator_of
 from core.protocol.predictions import held_out
-from core.protocol.settings import ArmDrawSettings
+from core.protocol.settings import OperatorSettings
 from core.protocol.spectrum_gates import null_band
 from core.protocol.states import batches
 from core.protocol.steps import TRAITS, Findings, read
@@ -28,7 +29,7 @@ MOST_LEAKAGE = 0.2
 FILLS = {"dimension": 0, "mode_subspace": -1, "direction_subspace": -1}
 
 
-class InvariantSettings(ArmDrawSettings):
+class InvariantSettings(OperatorSettings):
     link: float = Field(
         0.1,
         ge=0.02,
@@ -51,7 +52,8 @@ class InvariantSettings(ArmDrawSettings):
     seconds=lambda study: 2 + study.store.dim**2 * (2.6e-10 * study.store.n_rows + 1e-5),
 )
 def invariant(study: Study) -> Findings:
-    per_arm, gates = [], [directions_gate(study.split, "subspaces"), *map_gates(study)]
+    gates = [] if is_imported(study) else [directions_gate(study.split, "subspaces")]
+    per_arm, gates = [], [*gates, *operator_gates(study)]
     for arm in study.each(study.arms):
         stability = Stability.of(study, arm)
         found = _leading_clusters(study, stability.modes)
@@ -114,6 +116,8 @@ def _canonical(basis: np.ndarray) -> np.ndarray:
 
 def _bag_leakage(study: Study, arm: str, bases: list[np.ndarray]) -> np.ndarray:
     """In the median bag, the share of ‖WQ‖² that lies outside each subspace Q."""
+    if is_imported(study):
+        return np.full(len(bases), np.nan)
     columns = [study.device.put(basis)[None] for basis in bases]
     sums = [[_outside(q, (bag @ q[0])[None]) for q in columns] for bag in bags_of(study, arm)]
     return np.median(_share(np.reshape(sums, (len(sums), len(bases), 2))), axis=0)
@@ -126,8 +130,8 @@ def _held_out_leakage(
     ones of the same dimensions, drawn with the covariance of the inputs."""
     draws, sizes = study.settings.draws, [len(own) for own in members]
     sums = np.zeros((1 + draws, len(members), 2))
-    if not members:
-        return np.empty(0), sums[1:, :, 0]
+    if not members or not has_new_rows(study):
+        return _share(sums[0]), _share(sums[1:])
     random = _random_bases(study, arm, max(sizes))
     for fold in study.each(range(len(study.split))):
         held = _HeldOutMap.of(study, arm, fold)
@@ -165,9 +169,10 @@ class _HeldOutMap:
 
     @classmethod
     def of(cls, study: Study, arm: str, fold: int) -> "_HeldOutMap":
-        fit, dim = ridge_fits(study, arm)[fold], study.store.dim
+        fit, dim = operator_of(study, arm).fold_fits[fold], study.store.dim
+        held = held_out(study, arm, study.settings.imported_map or "ridge")
         xx, xr = study.device.zeros(dim, dim), study.device.zeros(dim, dim)
-        for _, rows, truth, predicted in held_out(study, arm).blocks(only=study.split.test[fold]):
+        for _, rows, truth, predicted in held.blocks(only=study.split.test[fold]):
             x = study.inputs(arm).take(rows) - fit.mean_x
             xx += x.T @ x
             xr += x.T @ (truth - predicted)

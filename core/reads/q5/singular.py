@@ -6,9 +6,9 @@ from pydantic import Field
 
 from core.numerics.device import Array, to_numpy
 from core.protocol.gate import Gate
+from core.protocol.imported_gates import no_refits
 from core.protocol.intervals import with_bounds
-from core.protocol.map_gates import map_gates
-from core.protocol.operator import operator_of, singular_tasks
+from core.protocol.operator import is_imported, operator_gates, operator_of, singular_tasks
 from core.protocol.operator_nulls import (
     KEPT,
     matched_operator_size,
@@ -17,20 +17,24 @@ from core.protocol.operator_nulls import (
     shuffle_task,
     shuffled_operators,
 )
-from core.protocol.settings import ArmDrawSettings
+from core.protocol.settings import OperatorSettings
 from core.protocol.spectrum_gates import matched_size, null_band, shuffled_refits
 from core.protocol.steps import TRAITS, Findings, Task, read
 from core.protocol.study import Study
 
+# The spectrum as the shuffles are computed, their band, and the spectrum at matched size.
+Refits = tuple[np.ndarray, np.ndarray, np.ndarray]
 
-class SingularSettings(ArmDrawSettings):
+
+class SingularSettings(OperatorSettings):
     k: int = Field(
         16, ge=1, le=128, title="Directions", description="How many top directions to describe."
     )
 
 
 def _tasks(study: Study) -> list[Task]:
-    shuffles = [shuffle_task(study, arm, own_groups(study, arm)) for arm in study.arms]
+    refitted = () if is_imported(study) else study.arms
+    shuffles = [shuffle_task(study, arm, own_groups(study, arm)) for arm in refitted]
     return [*singular_tasks(study), *shuffles]
 
 
@@ -43,7 +47,7 @@ def _tasks(study: Study) -> list[Task]:
     builds_on=_tasks,
 )
 def singular(study: Study) -> Findings:
-    per_arm, gates = [], map_gates(study)
+    per_arm, gates = [], operator_gates(study)
     for arm in study.each(study.arms):
         spectrum, own = _spectrum(study, arm)
         per_arm.append(spectrum.merge(_directions(study, arm)))
@@ -61,22 +65,32 @@ def _padded(values: Array, size: int, fill: float) -> np.ndarray:
 
 def _spectrum(study: Study, arm: str) -> tuple[xr.Dataset, list[Gate]]:
     operator, dim = operator_of(study, arm), study.store.dim
-    values = _padded(operator.singular.values, dim, 0)
+    values, unknown = _padded(operator.singular.values, dim, 0), np.full(dim, np.nan)
+    if is_imported(study):
+        refits = unknown, np.stack([unknown, unknown], axis=1), unknown
+        gates = [no_refits("Spectrum null", "caution", "what spectrum noise would give it", arm)]
+    else:
+        refits, gates = _refits(study, arm, values)
+    variables = {
+        "singular_value": ("component", values),
+        "reduced_singular_value": ("component", refits[0]),
+        "null_band": with_bounds("component", refits[1]),
+        "matched_singular_value": ("component", refits[2]),
+        "rank": operator.singular.rank,
+        "typical_gain": operator.typical_gain,
+    }
+    return xr.Dataset(variables, {"component": np.arange(1, dim + 1)}), gates
+
+
+def _refits(study: Study, arm: str, values: np.ndarray) -> tuple[Refits, list[Gate]]:
+    operator, dim = operator_of(study, arm), study.store.dim
     cuts = [_padded(cut.values, dim, 0) for cut in matched_operators(study, arm)]
     matched = np.median(cuts or [values], axis=0)
     refits = shuffled_operators(study, arm, own_groups(study, arm)).values
     refits = refits[:, : operator.singular.rank]
-    reduced, band = refits[0], null_band(refits[1:])
-    variables = {
-        "singular_value": ("component", values),
-        "reduced_singular_value": ("component", _padded(reduced, dim, np.nan)),
-        "null_band": with_bounds("component", _padded(band, dim, np.nan)),
-        "matched_singular_value": ("component", matched),
-        "rank": operator.singular.rank,
-        "typical_gain": operator.typical_gain,
-    }
+    reduced, band = (_padded(part, dim, np.nan) for part in (refits[0], null_band(refits[1:])))
     top, size = refits[:, :KEPT], matched_operator_size(study)
-    return xr.Dataset(variables, {"component": np.arange(1, dim + 1)}), [
+    return (reduced, band, matched), [
         shuffled_refits("Spectrum null", "The top of the spectrum", top[0], top[1:], arm),
         matched_size("the largest singular value", values[0], matched[0], size, arm),
     ]

@@ -6,8 +6,7 @@ import xarray as xr
 from core.numerics.device import to_numpy
 from core.numerics.subspaces import loewdin
 from core.protocol.gate import Gate, certified
-from core.protocol.map_gates import map_gates
-from core.protocol.operator import GainSettings, operator_of, singular_tasks
+from core.protocol.operator import GainSettings, operator_gates, operator_of, singular_tasks
 from core.protocol.steps import TRAITS, Findings, read
 from core.protocol.study import Study
 
@@ -35,7 +34,7 @@ def trait_gain(study: Study) -> Findings:
     result = xr.concat(per_arm, "arm", data_vars="all").assign_coords(
         arm=list(study.arms), trait=names, trait_out=names, trait_in=names
     )
-    gates = [*map_gates(study), independence]
+    gates = [*operator_gates(study), independence]
     result["verdict"] = result["verdict"].where(certified(result, gates), "withheld")
     return result.assign_attrs(
         least_gain=study.settings.least_gain,

@@ -17,11 +17,12 @@ from core.protocol.predictions import held_out, scored
 from core.protocol.residuals import INPUT_COMPONENTS, OUTPUT_COMPONENTS
 from core.protocol.rungs import SEED_NAMES, STRAIGHTENED
 from core.protocol.scores import RETRIEVAL_RANKS, Errors
-from core.protocol.settings import RUNGS, STITCH, ArmDrawSettings
+from core.protocol.settings import RUNGS, STITCH
 from core.protocol.steps import DRAWS, Findings, Task, read
 from core.protocol.study import Study
 from core.protocol.tuning import CURVED_RUNGS
 from core.reads.foundation.maps import maps
+from core.reads.q6.imported_rungs import LadderSettings, imported_tasks, with_imported
 
 # With no claim shown, an interval that ends below this is "no gain"; a wider one is inconclusive.
 NEGLIGIBLE_GAIN = 0.01
@@ -39,6 +40,7 @@ def _rungs(arm: str) -> tuple[str, ...]:
 def _tasks(study: Study) -> list[Task]:
     return [
         maps.task(study),
+        *imported_tasks(study),
         *(
             scored.task(folded, arm, rung)
             for arm in _arms(study)
@@ -52,7 +54,7 @@ def _tasks(study: Study) -> list[Task]:
     "ladder",
     question="q6",
     asks="Does a nonlinear map predict more than ridge?",
-    settings=ArmDrawSettings,
+    settings=LadderSettings,
     uses=DRAWS,
     builds_on=_tasks,
     seconds=lambda study: sum(1.2 * gains.both_fold_seconds(study, arm) for arm in _arms(study)),
@@ -71,6 +73,7 @@ def ladder(study: Study) -> Findings:
     ).assign_coords(arm=list(arms), seed=np.arange(len(SEED_NAMES)), top=list(RETRIEVAL_RANKS))
     gates = _gates(study, result)
     result["verdict"] = result["verdict"].where(certified(result, gates), "withheld")
+    result, gates = with_imported(study, result, gates)
     return result.assign_attrs(
         least_gain=gains.LEAST_GAIN,
         negligible_gain=NEGLIGIBLE_GAIN,

@@ -16,6 +16,8 @@ from core.protocol.decode_noise import (
     trait_ceilings,
     want_of_draws,
 )
+from core.protocol.gate import Gate
+from core.protocol.imported import source_gates
 from core.protocol.intervals import Bootstrap, with_bounds
 from core.protocol.map_gates import directions_gate, grouped_folds, prediction_seconds, seen_inputs
 from core.protocol.predictions import held_out, scored
@@ -60,9 +62,15 @@ def noise(study: Study) -> Findings:
     )
     if study.can_split and (held_draws := ambient_draws(study, study.split.scored)):
         result = result.assign(_of_components(study) | _of_arms(study, draws, held_draws.rows))
-        gates += [grouped_folds(study), directions_gate(study.split, "answer components")]
-        gates += [seen_inputs(study, arm) for arm in study.arms]
+        gates += _gates_of_scores(study)
     return result, gates
+
+
+def _gates_of_scores(study: Study) -> list[Gate]:
+    directions = directions_gate(study.split, "answer components")
+    if study.settings.imported_map:
+        return [*source_gates(study, "fail"), directions]
+    return [grouped_folds(study), directions, *(seen_inputs(study, arm) for arm in study.arms)]
 
 
 def _of_traits(study: Study) -> dict[str, Any]:

@@ -1,0 +1,171 @@
+"""Arrays in .npy, .npz, safetensors and .pt files, mapped and not loaded. No saved code is run.
+
+Nothing is allocated on a file's word: each array must be backed by bytes that the file has.
+"""
+
+import pickle
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data import chunks
+from data.errors import StoreError
+
+TORCH_SUFFIXES = (".pt", ".pth")
+SUFFIXES = (".npy", ".npz", ".safetensors", *TORCH_SUFFIXES)
+# Activations deflate to no less than about a third. Small members, such as ids, may do better.
+MOST_INFLATION = 50
+FREE_INFLATION_BYTES = 2**28
+MOST_ARRAYS = 20_000
+MOST_PICKLE_BYTES = 2**28  # the part of a .pt file that is not tensors
+
+Tensor = Any  # a NumPy array or a torch tensor
+
+
+def read_arrays(path: Path, scratch: Path | None = None) -> dict[str, Tensor]:
+    """A file's arrays by name; a lone one has the file's. An .npz is unpacked in `scratch`."""
+    require_file(path)
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        return {path.stem: mapped(path)}
+    if suffix == ".npz":
+        return _npz(path, scratch)
+    if suffix == ".safetensors":
+        from safetensors.torch import load_file
+
+        with chunks.decoding(str(path)):
+            return load_file(path)
+    if suffix not in TORCH_SUFFIXES:
+        raise StoreError(f"{path} is not named {', '.join(SUFFIXES)}. Save it as one of those.")
+    saved = _torch_file(path)
+    named = saved if isinstance(saved, dict) else {path.stem: saved}
+    return {
+        str(name): np.array(value) if isinstance(value, list | tuple) else value
+        for name, value in named.items()
+        if hasattr(value, "shape") or _is_flat(value)
+    }
+
+
+def _is_flat(value: Any) -> bool:
+    plain = (int, float, bool, str)
+    return isinstance(value, list | tuple) and all(type(entry) in plain for entry in value)
+
+
+def require_file(path: Path) -> None:
+    if not path.is_file():
+        raise StoreError(f"{path} is not a file that exists. Check the path.")
+
+
+def values_of(tensor: Tensor) -> np.ndarray:
+    """As NumPy. bfloat16 and float8 become float32, which holds each of their values exactly."""
+    if isinstance(tensor, np.ndarray):
+        return tensor.astype(tensor.dtype.newbyteorder("="), copy=False)
+    narrow = str(tensor.dtype).startswith(("torch.bfloat", "torch.float8"))
+    return (tensor.float() if narrow else tensor).detach().numpy()
+
+
+def dtype_of(tensor: Tensor) -> np.dtype:
+    """That of `values_of`."""
+    return values_of(tensor[:0] if tensor.ndim else tensor).dtype
+
+
+def mapped(path: Path, what: str = "") -> np.ndarray:
+    """A memory map, which can hold no Python object, and so unpickles nothing."""
+    with chunks.decoding(what or str(path)):
+        try:
+            return np.lib.format.open_memmap(path, mode="r")
+        except ValueError as error:
+            if "Python objects" not in str(error):
+                raise
+    raise StoreError(
+        f"{what or path} holds pickled objects, which are never read. Save numbers as numbers, "
+        "and text in a table."
+    )
+
+
+def load_tensors(path: Path, fields: Sequence[str] = ()) -> dict[str, Any]:
+    """A .pt file's dict of tensors, numbers and text, which has these fields."""
+    require_file(path)
+    saved = _torch_file(path)
+    if not isinstance(saved, dict) or not set(fields) <= set(saved):
+        raise StoreError(f"{path} is not a dict of {', '.join(fields)}. Move it elsewhere.")
+    return saved
+
+
+def _npz(path: Path, scratch: Path | None) -> dict[str, np.ndarray]:
+    """Each member is unpacked to a file that lasts only as long as its map."""
+    arrays = {}
+    with chunks.decoding(str(path)), zipfile.ZipFile(path) as archive:
+        _check_archive(archive, path)
+        for member in archive.infolist():
+            name = member.filename.removesuffix(".npy")
+            with tempfile.NamedTemporaryFile(dir=scratch) as file, archive.open(member) as packed:
+                shutil.copyfileobj(packed, file)
+                file.flush()
+                arrays[name] = mapped(Path(file.name), f"'{name}' in {path}")
+    return arrays
+
+
+def _check_archive(archive: zipfile.ZipFile, path: Path) -> None:
+    """Python unpacks no more of a member than the size that is declared for it."""
+    members, packed = archive.infolist(), path.stat().st_size
+    size = sum(member.file_size for member in members)
+    if len(members) > MOST_ARRAYS:
+        raise StoreError(f"{path} has over {MOST_ARRAYS:,} arrays. Stack them into a few.")
+    if size > max(FREE_INFLATION_BYTES, MOST_INFLATION * packed):
+        raise StoreError(
+            f"{path} has {packed:,} bytes that unpack to {size:,}, which no activations do. "
+            "If it is sound, save it without compression."
+        )
+
+
+def _torch_file(path: Path) -> Any:
+    import torch
+
+    with chunks.decoding(str(path)):
+        _check_torch_archive(path)
+        try:
+            saved = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        except pickle.UnpicklingError:  # whose message advises loading it unsafely
+            raise StoreError(
+                f"{path} is damaged, or holds more than tensors, numbers and text. "
+                "Save it again with only those."
+            ) from None
+        _check_backed(saved, path, path.stat().st_size)
+    return saved
+
+
+def _check_torch_archive(path: Path) -> None:
+    """torch checks no checksum, and would map a compressed tensor's bytes as if they were plain."""
+    if not zipfile.is_zipfile(path):
+        raise StoreError(
+            f"{path} is cut short, or is not in the format of torch 1.6 and later. Restore it from "
+            "a copy, or save it again with torch.save."
+        )
+    with zipfile.ZipFile(path) as archive:
+        _check_archive(archive, path)
+        members = archive.infolist()
+        if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+            raise StoreError(f"{path} has been compressed. Save it again with torch.save.")
+        if any(m.file_size > MOST_PICKLE_BYTES for m in members if m.filename.endswith(".pkl")):
+            raise StoreError(f"{path} holds too much beside its tensors. Put text in a table.")
+        if any(member.CRC for member in members) and archive.testzip():
+            raise StoreError(f"{path} is damaged: a checksum fails. Restore it from a copy.")
+
+
+def _check_backed(saved: Any, path: Path, most_values: int) -> None:
+    """A sparse or expanded tensor can claim any size. Looks as deep as any importer reads."""
+    outer = list(saved.values()) if isinstance(saved, dict) else [saved]
+    inner = [value for part in outer if isinstance(part, dict) for value in part.values()]
+    for tensor in (value for value in [*outer, *inner] if hasattr(value, "layout")):
+        plain = str(tensor.layout) == "torch.strided" and not tensor.is_quantized
+        if not plain or tensor.is_meta or tensor.numel() > most_values:
+            raise StoreError(
+                f"{path} holds a sparse, quantised or expanded tensor of shape "
+                f"{tuple(tensor.shape)}. Save it as a plain, contiguous one."
+            )
