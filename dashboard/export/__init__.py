@@ -1,1 +1,75 @@
-"""Figures, tables and numbers as files for a paper, with no browser."""
+"""Figures, tables and numbers as files for a paper, with no browser.
+
+from dashboard import export
+
+export.figure("demo", "trait-r2", layer=14)        # a notebook shows it
+export.save("demo", "maps", "trait-r2", out="figures")
+"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from core.jobs.request import BankLike, Request, StoreLike
+from dashboard.export.build import Outcome, build, named, source_of
+from dashboard.export.exhibit import Exhibit
+from dashboard.export.orders import FigureSet, read_figure_set
+from dashboard.export.style import read_style
+from data import Store
+
+__all__ = ["Exhibit", "Outcome", "figure", "rebuild", "save"]
+
+PathLike = str | os.PathLike[str]
+
+
+def figure(
+    store: StoreLike,
+    name: str,
+    *,
+    against: dict[str, Any] | None = None,
+    layers: Sequence[int] = (),
+    width: str | None = None,
+    style: PathLike | None = None,
+    texts: bool = False,
+    device: str = "auto",
+    results: BankLike = None,
+    **settings: Any,
+) -> Exhibit:
+    """One figure as it is printed, from a result that is banked, or computed here and banked."""
+    order = {"figure": name, "settings": settings, "against": against or {}, "layers": list(layers)}
+    wanted = FigureSet.parse(
+        {"store": _spelt(store), "width": width, "texts": texts, "figures": [order]}
+    )
+    shown, _ = named(wanted, source_of(wanted, results, device, Request.compute))[0]
+    return Exhibit.of(shown, width, read_style(style and Path(style)))
+
+
+def save(
+    store: StoreLike,
+    *figures: str,
+    out: PathLike,
+    format: str = "pdf",
+    against: dict[str, Any] | None = None,
+    width: str | None = None,
+    style: PathLike | None = None,
+    greyscale: bool = False,
+    texts: bool = False,
+    device: str = "auto",
+    results: BankLike = None,
+    **settings: Any,
+) -> Outcome:
+    """What `eps export` does."""
+    orders = [{"figure": name, "against": against or {}} for name in figures]
+    looks = {"format": format, "width": width, "style": style, "greyscale": greyscale}
+    given = {"store": _spelt(store), "out": out, "texts": texts, "settings": settings}
+    return build(FigureSet.parse(given | looks | {"figures": orders}), results, device)
+
+
+def rebuild(figure_set: PathLike, *, device: str = "auto", results: BankLike = None) -> Outcome:
+    """Export all that a figure-set file names."""
+    return build(read_figure_set(Path(figure_set)), results, device)
+
+
+def _spelt(store: StoreLike) -> str:
+    return str(store.path if isinstance(store, Store) else store)

@@ -2,14 +2,16 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dashboard.figures.kit.looks import name_of
 
 MISSING = "n/a"
+NUMBER = re.compile(r"([-−+\d.,e%°]| to )*|n/a")  # a cell that is set flush right
 _ZERO_WIDTH = "\u200b"
 
 
@@ -59,6 +61,23 @@ def listed(items: Iterable[Any], most: int = 4) -> str:
 def arm_phrase(arm: Any) -> str:
     """An arm's name within a sentence: "prefix end"."""
     return name_of(arm).lower()
+
+
+def pooling_note(pooling: Mapping[str, str]) -> str | None:
+    """Arms that were pooled differently are not compared without saying so."""
+    arms: dict[str, list[str]] = {}
+    for arm, how in pooling.items():
+        arms.setdefault(how, []).append(arm_phrase(arm))
+    said = "; ".join(f"{listed(names, 5)}: {how}" for how, names in arms.items())
+    return f"Pooling of {said}." if len(pooling) > 1 else None
+
+
+def written_columns(frame: pd.DataFrame) -> list[list[str]]:
+    """Each column of a table as it is shown."""
+    return [
+        [number(value, 3) if column.dtype.kind in "fiu" else str(value) for value in column]
+        for _, column in frame.items()
+    ]
 
 
 class _Shortened(str):

@@ -1,0 +1,130 @@
+"""A figure set made into files."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import xarray as xr
+
+from core.jobs.request import BankLike, Request
+from dashboard.export import folder
+from dashboard.export.exhibit import Exhibit, Files, Shown
+from dashboard.export.gather import NotBanked, Source
+from dashboard.export.orders import FigureSet, Order
+from dashboard.export.style import read_style
+from dashboard.figures import cards
+from dashboard.reproduce import command_for
+from data import Refusal
+from data.bank import Bank
+
+REPORT = "report.html"
+
+
+@dataclass
+class Outcome:
+    """`missing` has the figures that each command would add, and `impossible` those that each
+    reason rules out."""
+
+    figures: list[str] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    missing: dict[str, list[str]] = field(default_factory=dict)
+    impossible: dict[str, list[str]] = field(default_factory=dict)
+
+
+def build(
+    wanted: FigureSet,
+    results: BankLike = None,
+    device: str = "auto",
+    compute: Callable[[Request], xr.Dataset] = Request.compute,
+) -> Outcome:
+    """Named figures are computed if need be. With none named, nothing is."""
+    if wanted.out is None:
+        raise Refusal("There is no folder to export to. Give --out DIR.")
+    style, outcome = read_style(wanted.style), Outcome()
+    source = source_of(wanted, results, device, compute if wanted.figures else None)
+    chosen = named(wanted, source) if wanted.figures else banked(wanted, source, outcome)
+    if not chosen:
+        raise Refusal(f"Nothing is banked under these settings. Run: {_everything(outcome)}")
+    outcome.figures = [shown.name for shown, _ in chosen]
+    _check_distinct(outcome.figures)
+    if wanted.format == "html":
+        from dashboard.export.report import report  # the pages import this package
+
+        files = {REPORT: report([shown for shown, _ in chosen], wanted.texts)}
+    else:
+        files = {}
+        for shown, order in chosen:
+            exhibit = Exhibit.of(shown, order.width or wanted.width, style)
+            files |= _files(exhibit, wanted, outcome, files)
+        files |= folder.macros_file(files, wanted.out)
+    folder.write(files, wanted.out)
+    outcome.files = [wanted.out / name for name in files]
+    return outcome
+
+
+def source_of(
+    wanted: FigureSet,
+    results: BankLike,
+    device: str,
+    compute: Callable[[Request], xr.Dataset] | None,
+) -> Source:
+    return Source(wanted.store, wanted.settings, Bank.at(results), device, compute)
+
+
+def named(wanted: FigureSet, source: Source) -> list[tuple[Shown, Order]]:
+    for order in wanted.figures:  # before anything is computed
+        source.sides(order)
+    chosen = [(one, order) for order in wanted.figures for one in source.shown(order, wanted.texts)]
+    if idle := [shown.name for shown, _ in chosen if not shown.content.applies]:
+        raise Refusal(f"{idle[0]} has nothing to show of this store's result. Leave it out.")
+    return chosen
+
+
+def banked(wanted: FigureSet, source: Source, outcome: Outcome) -> list[tuple[Shown, Order]]:
+    source.request("maps", source.opened(), wanted.settings)  # a bad setting is no missing figure
+    chosen = []
+    for order in (Order(figure=name) for name in cards()):
+        try:
+            source.sides(order)
+        except Refusal as refusal:
+            outcome.impossible.setdefault(str(refusal), []).append(order.figure)
+            continue
+        try:
+            (shown,) = source.shown(order, wanted.texts)
+        except NotBanked as absent:
+            outcome.missing.setdefault(command_for(absent.request), []).append(order.figure)
+            continue
+        if shown.content.applies:
+            chosen.append((shown, order))
+        else:
+            outcome.impossible.setdefault("Nothing to show of this store.", []).append(order.figure)
+    return chosen
+
+
+def _everything(outcome: Outcome) -> str:
+    """The command that computes every read, from that of `maps`."""
+    command = next(one for one, figures in outcome.missing.items() if "maps" in figures)
+    return command.replace(" maps --layer", " --layer", 1)
+
+
+def _check_distinct(names: list[str]) -> None:
+    """Letter case does not count, as on macOS and Windows."""
+    if twice := [name for name, n in Counter(map(str.lower, names)).items() if n > 1]:
+        raise Refusal(f"Two figures would be written as {twice[0]}. Give each a name of its own.")
+
+
+def _files(exhibit: Exhibit, wanted: FigureSet, outcome: Outcome, earlier: Files) -> Files:
+    name, content, paper = exhibit.shown.name, exhibit.shown.content, exhibit.printed
+    files = exhibit.files(wanted.format, wanted.greyscale)
+    _check_distinct([*earlier, *files])
+    said = {
+        f"is too crowded at {exhibit.width} width, and has {paper.width}": (
+            paper.width != exhibit.width
+        ),
+        f"overflows a page, and is in {len(paper.sheets)} parts": len(paper.sheets) > 1,
+        "is withheld, since a gate failed": content.result is None,
+    }
+    outcome.notices += [f"{name} {notice}." for notice, holds in said.items() if holds]
+    return files

@@ -1,0 +1,61 @@
+"""What is said beside a printed figure: its caption, and what is withheld from it."""
+
+import re
+
+import core
+from core.protocol.gate import Gate
+from dashboard.figures import arm_phrase, listed
+from dashboard.figures.kit.card import Content
+from dashboard.figures.kit.words import pooling_note
+
+_OF_THE_SCREEN = re.compile(r"\b(hover|click|drag)", re.IGNORECASE)
+
+
+def footnote_of(contents: list[Content]) -> str:
+    """Printed on the figure itself, so that no copy of it travels without."""
+    said = [_withheld(content) for content in contents]
+    if any(content.whole.attrs["out_of_date"] for content in contents):
+        said.append("Made by an older version of its read.")
+    return " ".join(dict.fromkeys(filter(None, said)))
+
+
+def _withheld(content: Content) -> str:
+    said = []
+    for name, gates in _by_name(content.withheld_by).items():
+        arms = [arm_phrase(gate.arm) for gate in gates if gate.arm]
+        whose = f" for {listed(arms, 5)}" if arms and content.result is not None else ""
+        said.append(f"Withheld{whose}: the gate “{name}” failed.")
+    return " ".join(said)
+
+
+def _by_name(gates: list[Gate]) -> dict[str, list[Gate]]:
+    return {one.name: [gate for gate in gates if gate.name == one.name] for one in gates}
+
+
+def caption_of(contents: list[Content]) -> str:
+    """The question, the card's answer, how to read the figure, and what qualifies it."""
+    main = contents[0]
+    sentences = re.split(r"(?<=\.) (?=[A-Z])", main.card.note) if main.result is not None else []
+    gates = [gate for content in contents for gate in core.gates_of(content.whole)]
+    binding = [gate for content in contents for gate in content.withheld_by]
+    troubled = {
+        "Cautions": [gate for gate in gates if gate.status == "caution"],
+        "Failed gates": [gate for gate in gates if gate.status == "fail" and gate not in binding],
+    }
+    parts = [
+        main.card.asks,
+        main.reading(),
+        *(sentence for sentence in sentences if not _OF_THE_SCREEN.search(sentence)),
+        _source(main) if len(contents) == 1 else None,
+        pooling_note(main.whole.attrs["pooling"]),
+        footnote_of(contents),
+        *(f"{kind}: {'; '.join(_by_name(some))}." for kind, some in troubled.items() if some),
+    ]
+    return " ".join(filter(None, parts))
+
+
+def _source(content: Content) -> str:
+    made = content.whole.attrs
+    subject = f"{content.card.about} “{made['subject']}”, " if "subject" in made else ""
+    layer = "" if "layers" in content.card.uses else f", layer {made['settings']['layer']}"
+    return f"From {subject}{made['store']}{layer}."

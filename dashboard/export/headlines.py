@@ -1,0 +1,97 @@
+"""A figure's headline numbers as LaTeX macros, written as its sentences write them."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import xarray as xr
+
+from dashboard.export.latex import escaped
+from dashboard.figures import number
+from dashboard.figures.kit.card import Content
+from data.fingerprint import digest
+
+WITHHELD = r"\textbf{withheld}"
+_DIGITS = ("Zero", "One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine")
+
+# For each card, the variables that a paper's text would quote. Each brings its interval.
+HEADLINES = {
+    "maps": ("r2", "r2_unseen", "r2_prefix_means", "ceiling"),
+    "variance": ("share", "noise_share"),
+    "facts": ("slope",),
+    "jensen": ("mean_gap", "mean_floor"),
+    "chain": ("r2", "share_closed"),
+    "joint-marginal": ("cosine", "ceiling", "size_ratio"),
+    "bilinear": ("selected_rank", "r2", "gain"),
+    "interaction": ("overall_share",),
+    "channels": ("count", "matched_count", "rho1_squared"),
+    "trait-r2": ("r2", "ceiling"),
+    "cokernel": ("fraction_at_count", "random_at_count"),
+    "kernel": ("n_ignored", "ignored_variance_share"),
+    "trait-gain": ("gain", "cosine"),
+    "eigen": ("copying",),
+    "fixed-point": ("distance_from_mean",),
+    "ladder": ("gain", "gain_unseen"),
+    "dependence": ("p_holm",),
+    "noise": ("ceiling", "headroom"),
+    "frame": ("participation_ratio",),
+    "skew": ("scalar_accuracy", "skew_accuracy", "gap"),
+}
+
+
+def macros_of(name: str, content: Content) -> dict[str, str]:
+    """\\epsMapsRTwoContext and the like. A withheld number is still defined, and says so."""
+    macros = {}
+    for variable in HEADLINES.get(content.card.name, ()):
+        for source in (one for one in (variable, f"{variable}_interval") if one in content.whole):
+            for key, text in _entries(content, source):
+                macros[macro_name(name, variable) + key] = text
+    return macros
+
+
+def macro_name(*words: str) -> str:
+    return "eps" + "".join(map(_letters, words))
+
+
+def _entries(content: Content, variable: str) -> Iterator[tuple[str, str]]:
+    values = content.whole[variable]
+    values = values.transpose(..., *({"bound"} & set(values.dims)))
+    allowed = _allowed(content, values).values
+    keys = [_distinct(map(str, values[dim].values)) for dim in values.dims]
+    for at in np.ndindex(values.shape):
+        key = "".join(names[one] for names, one in zip(keys, at, strict=True))
+        yield key, escaped(number(values.values[at], 3)) if allowed[at] else WITHHELD
+
+
+def _allowed(content: Content, values: xr.DataArray) -> xr.DataArray:
+    """Whether each entry may be quoted: its card shows it, and its read certifies it."""
+    allowed = xr.full_like(values, content.result is not None, bool)
+    if content.result is not None and "arm" in values.dims:
+        allowed &= values["arm"].isin(content.result["arm"].values)
+    certified = content.whole["certified"]
+    if set(certified.dims) <= set(values.dims):
+        allowed &= certified.astype(bool)
+    return allowed
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    """Names that would be spelt alike are told apart by letters that depend on the name alone."""
+    spelt = {name: _letters(name) for name in names}
+    counts = Counter(spelt.values())
+    return [
+        letters if letters and counts[letters] == 1 else f"{letters}X{_fingerprint(name)}"
+        for name, letters in spelt.items()
+    ]
+
+
+def _fingerprint(name: str) -> str:
+    return digest(name)[:6].translate(str.maketrans("0123456789", "ghijklmnop"))
+
+
+def _letters(text: str) -> str:
+    """A macro's name holds ASCII letters only: "trait-r2" is TraitRTwo."""
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    words = re.findall(r"[A-Za-z]+|\d", plain)
+    return "".join(_DIGITS[int(w)] if w.isdigit() else w[0].upper() + w[1:] for w in words)

@@ -1,0 +1,119 @@
+"""LaTeX in which text stays text, under any engine and with no package but booktabs."""
+
+import unicodedata
+
+import numpy as np
+import pandas as pd
+
+from dashboard.export.style import TEXT_WIDTH, WIDTHS
+from dashboard.figures.kit.words import NUMBER, in_full, written_columns
+
+_MATHS = {
+    **{one: one for one in "<>|"},
+    **{one: f"^{digit}" for digit, one in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},
+    **{one: f"_{digit}" for digit, one in enumerate("₀₁₂₃₄₅₆₇₈₉")},
+    **dict(
+        zip(
+            "−×±≈≤≥·÷→", ["-", *r"\times \pm \approx \leq \geq \cdot \div \to".split()], strict=True
+        )
+    ),
+    **dict(zip("αβλμρσΔ", r"\alpha \beta \lambda \mu \rho \sigma \Delta".split(), strict=True)),
+    **{"°": r"^\circ", "$": r"\mathdollar", "\\": r"\backslash", "{": r"\{", "}": r"\}"},
+}
+_SIGNS = {
+    **{one: rf"\ensuremath{{{{{maths}}}}}" for one, maths in _MATHS.items()},
+    **{one: "\\" + one for one in "_%&#"},
+    **{one: f"{{{one}}}" for one in "[]*`"},  # which mean more after a line's end, or after "!"
+    **{"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", '"': "{''}", "…": r"\dots{}"},
+    **{"“": "{``}", "”": "{''}", "‘": "{`}", "’": "{'}", "–": "{--}", "—": "{---}"},
+    **dict(
+        zip("ßæÆœŒøØłŁ", [rf"\{one}{{}}" for one in "ss ae AE oe OE o O l L".split()], strict=True)
+    ),
+}
+_ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
+        "`'^~=u.\"rHvc",
+        strict=True,
+    )
+)
+# Estimates for \footnotesize, in points.
+_CHARACTER, _BETWEEN_COLUMNS = 4.4, 8
+
+
+def escaped(text: str) -> str:
+    plain = unicodedata.normalize("NFC", " ".join(in_full(text).split()))
+    return "".join(
+        "-{}" if one == "-" and plain[at + 1 : at + 2] == "-" else _character(one)
+        for at, one in enumerate(plain)
+    )
+
+
+def _character(one: str) -> str:
+    """One that pdfLaTeX's fonts lack is its code there, and itself under a Unicode engine."""
+    if one in _SIGNS or (one.isascii() and one.isprintable()):
+        return _SIGNS.get(one, one)
+    letter, *accents = unicodedata.normalize("NFD", one)
+    if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
+        dotless = {"i": r"\i", "j": r"\j"}.get(letter, letter)
+        return f"\\{_ACCENTS[accents[0]]}{{{dotless}}}"
+    code = f"{{[U+{ord(one):04X}]}}"
+    return rf"\ifdefined\Umathchar {one}\else{code}\fi{{}}" if one.isprintable() else code
+
+
+def include_line(files: list[str], width: str) -> str:
+    share = "" if width == "full" else WIDTHS[width]
+    command = "includesvg" if files[0].endswith(".svg") else "includegraphics"
+    return "\n".join(rf"\{command}[width={share}\textwidth]{{{file}}}" for file in files)
+
+
+def booktabs(frame: pd.DataFrame, footnote: str = "") -> str:
+    """A tabular with numbers flush right, in which long text wraps to keep to the text width."""
+    body = written_columns(frame)
+    headings = [str(heading) for heading in frame.columns]
+    numeric = [all(map(NUMBER.fullmatch, column)) for column in body]
+    rooms = _rooms(headings, body)
+
+    def row(texts: tuple[str, ...], anchor: str) -> str:
+        return " & ".join(map(_cell, texts, rooms, numeric, anchor * len(texts))) + r" \\"
+
+    lines = [
+        r"{\footnotesize\setlength{\tabcolsep}{4pt}%",
+        rf"\begin{{tabular}}{{@{{}}{''.join('lr'[one] for one in numeric)}@{{}}}}",
+        r"\toprule",
+        row(tuple(headings), "b"),
+        r"\midrule",
+        *(row(texts, "t") for texts in zip(*body, strict=True)),
+        r"\bottomrule",
+        r"\end{tabular}" + (rf"\par\smallskip {escaped(footnote)}\par}}" if footnote else "}"),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _rooms(headings: list[str], body: list[list[str]]) -> list[int]:
+    """Each column's width in characters. Headings wrap first, and then the widest columns."""
+    budget = (TEXT_WIDTH - _BETWEEN_COLUMNS * (len(headings) - 1)) // _CHARACTER
+    cells = np.array([max(map(len, column), default=0) for column in body])
+    rooms = np.maximum(cells, [len(heading) for heading in headings])
+    if rooms.sum() > budget:
+        words = [max(map(len, heading.split()), default=0) for heading in headings]
+        rooms = np.maximum(cells, words)
+    while rooms.sum() > budget:
+        rooms[rooms.argmax()] -= 1
+    return rooms.tolist()
+
+
+def _cell(text: str, room: int, numeric: bool, anchor: str) -> str:
+    if len(text) <= room:
+        return escaped(text)
+    words = (
+        r"\allowbreak{}".join(map(escaped, word)) if len(word) > room else escaped(word)
+        for word in unicodedata.normalize("NFC", text).split()
+    )
+    side = "left" if numeric else "right"
+    share = room * _CHARACTER / TEXT_WIDTH
+    return rf"\parbox[{anchor}]{{{share:.3f}\textwidth}}{{\ragged{side}\strut {' '.join(words)}\strut}}"
+
+
+def definitions(macros: dict[str, str]) -> str:
+    return "".join(rf"\newcommand{{\{name}}}{{{text}}}" + "\n" for name, text in macros.items())

@@ -1,0 +1,142 @@
+"""Panels in a grid of an exact width, with as many columns as leave each one legible."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dashboard.export import frames
+from dashboard.export.frames import GAP, Frame, has_rows, label_type, title_type
+from dashboard.export.scales import Scale, range_of
+from dashboard.export.scene import Panel, Scene
+
+MARGIN = 2.0
+BETWEEN = 7.0
+NAME_SHARES = (0.46, 0.34, 0.22)  # of the width, for the rows' names: the first that fits
+
+
+@dataclass(frozen=True)
+class Row:
+    """Frames side by side, with the left edge of each one's data. With `joint`, the first one's
+    label of x stands for all."""
+
+    frames: list[Frame]
+    lefts: list[float]
+    joint: bool
+
+    @property
+    def top(self) -> float:
+        return max(frame.top for frame in self.frames)
+
+    @property
+    def height(self) -> float:
+        return self.top + max(frame.height + frame.bottom for frame in self.frames) + BETWEEN
+
+
+def laid_out(scene: Scene, width: float) -> list[Row] | None:
+    """None if even one column is too narrow."""
+    count, ranges = len(scene.panels), _ranges(scene)
+    for share in NAME_SHARES:
+        for columns in dict.fromkeys(math.ceil(count / rows) for rows in range(1, count + 1)):
+            if grid := _Grid(scene.panels, ranges, columns, width, share * width).solved():
+                return grid
+    return None
+
+
+def _ranges(scene: Scene) -> list[tuple[Scale, Scale]]:
+    """Shared axes are those of one label, as on screen."""
+
+    def of(panel: Panel, name: str) -> Scale:
+        def kind(one: Panel) -> tuple[Any, ...]:
+            axis = getattr(one, name)
+            return axis.label, axis.log, axis.names if has_rows(one) and name == "y" else None
+
+        alike = [one for one in scene.panels if scene.shared and kind(one) == kind(panel)]
+        return range_of(alike or [panel], name)
+
+    return [(of(panel, "x"), of(panel, "y")) for panel in scene.panels]
+
+
+def _same(things: list[Any]) -> bool:
+    return all(thing == things[0] for thing in things)
+
+
+@dataclass(frozen=True)
+class _Grid:
+    panels: list[Panel]
+    ranges: list[tuple[Scale, Scale]]
+    columns: int
+    width: float
+    name_room: float
+
+    def solved(self) -> list[Row] | None:
+        """Margins depend on the panels' width, which is narrowed until all of it fits."""
+        inner, least = self.width / self.columns, max(map(frames.least_width, self.panels))
+        while inner >= least:
+            starts = range(0, len(self.panels), self.columns)
+            rows = [self._row(start, inner) for start in starts]
+            lefts, end = self._lefts(rows, inner)
+            if end <= self.width + 0.01:
+                return [self._labelled(row, lefts[: len(row)]) for row in rows]
+            inner -= max((end - self.width) / self.columns, 0.25)
+        return None
+
+    def _lefts(self, rows: list[list[Frame]], inner: float) -> tuple[list[float], float]:
+        lefts, end = [], MARGIN - BETWEEN
+        for at in range(self.columns):
+            column = [row[at] for row in rows if at < len(row)]
+            lefts.append(end + BETWEEN + max(frame.left for frame in column))
+            end = lefts[-1] + inner + max(frame.right for frame in column)
+        return lefts, end + MARGIN
+
+    def _row(self, start: int, width: float) -> list[Frame]:
+        """What all panels of a row have in common is shown once."""
+        panels = self.panels[start : start + self.columns]
+        ranges = self.ranges[start : start + self.columns]
+        names = [frames.row_names(one, self.name_room) if has_rows(one) else () for one in panels]
+        height = max(map(frames.height_of, panels, [width] * len(panels), names))
+        row = [
+            _frame(panel, scales, named, width, height)
+            for panel, scales, named in zip(panels, ranges, names, strict=True)
+        ]
+        if _same([frame.ylabel for frame in row]):
+            row[1:] = [replace(frame, ylabel="") for frame in row[1:]]
+            if _same([frame.y for frame in row]):
+                row[1:] = [replace(frame, y=replace(frame.y, labels=())) for frame in row[1:]]
+        if _same([(frame.bar, frame.bar_label) for frame in row]):
+            row[:-1] = [replace(frame, bar=None) for frame in row[:-1]]
+        return row
+
+    def _labelled(self, row: list[Frame], lefts: list[float]) -> Row:
+        joint = _same([frame.panel.x.label for frame in row])
+        if joint:
+            middle = (lefts[0] + lefts[-1] + row[0].width) / 2
+            room = 2 * (min(middle, self.width - middle) - MARGIN)
+            label = label_type().fitted(row[0].panel.x.label, room)
+            row = [replace(frame, xlabel="" if at else label) for at, frame in enumerate(row)]
+        return Row(row, lefts, joint)
+
+
+def _frame(
+    panel: Panel, scales: tuple[Scale, Scale], names: tuple[str, ...], width: float, height: float
+) -> Frame:
+    x, turned = frames.ticked_across(scales[0], panel, width)
+    if names:
+        y = replace(scales[1], ticks=panel.y.ticks or (), labels=names)
+    else:
+        y = frames.ticked_up(scales[1], panel.y, height)
+    bar_height = min(height, frames.MOST_BAR_HEIGHT)
+    return Frame(
+        panel=panel,
+        width=width,
+        height=height,
+        x=x,
+        y=y,
+        title=title_type().fitted(panel.title, width + GAP, 3),
+        xlabel=label_type().fitted(panel.x.label, width + GAP),
+        ylabel=label_type().fitted(panel.y.label, height + 2 * GAP),
+        turned=turned,
+        bar=frames.bar_of(panel, height),
+        bar_label=label_type().fitted(panel.shaded.shade_label, bar_height + 2 * GAP)
+        if panel.shaded
+        else "",
+    )

@@ -1,0 +1,110 @@
+"""What to export, as the command line, a figure-set file and Python all say it."""
+
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import BaseModel, ConfigDict, Field
+
+from dashboard.figures import Card, cards, drilldowns
+from dashboard.reproduce import BUILT_IN
+from data import Refusal
+
+MOST_FILE_BYTES = 2**20
+Width = Literal["full", "three-quarter", "half"]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}$")]
+
+
+class _Checked(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @classmethod
+    def parse(cls, values: dict[str, Any], source: str = "") -> Self:
+        try:
+            return cls.model_validate({k: v for k, v in values.items() if v is not None})
+        except pydantic.ValidationError as invalid:
+            raise Refusal(source + _explained(invalid)) from None
+
+
+class Order(_Checked):
+    """One figure. `against` holds the settings, or the store, of a second side to compare with.
+    `layers` are those of a figure against layer, which otherwise shows all that are banked."""
+
+    figure: str
+    name: Name | None = None
+    store: str | None = None
+    width: Width | None = None
+    settings: dict[str, Any] = {}
+    against: dict[str, Any] = {}
+    layers: list[int] = []
+
+    @property
+    def subject(self) -> str | None:
+        return self.figure.partition(":")[2] or None
+
+    @property
+    def card(self) -> Card:
+        name, known = self.figure.partition(":")[0], cards() | drilldowns()
+        if name not in known:
+            near = "".join(f" Did you mean {one}?" for one in get_close_matches(name, known, 1))
+            raise Refusal(f"There is no figure {name!r}.{near} `eps export --list` names them all.")
+        if (about := known[name].about) and self.subject is None:
+            raise Refusal(f"{name} is about one {about}. Name it, as in {name}:{about.upper()}.")
+        if self.subject and not about:
+            raise Refusal(f"{name} is not about one prefix, trait or direction. Leave out ':'.")
+        return known[name]
+
+
+class FigureSet(_Checked):
+    """With no `figures`, all that are banked. `settings` hold for each read that takes them."""
+
+    store: str
+    out: Path | None = None
+    format: Literal["pdf", "svg", "png", "html"] = "pdf"
+    width: Width | None = None
+    style: Path | None = None
+    greyscale: bool = False
+    texts: bool = False
+    settings: dict[str, Any] = {}
+    figures: list[Order] = Field([], max_length=500)
+
+
+def read_figure_set(path: Path) -> FigureSet:
+    """Paths in the file start from its own folder, so that it builds the same from anywhere."""
+    if path.stat().st_size > MOST_FILE_BYTES:
+        raise Refusal(f"{path} is over 1 MB, which no figure set is. Name the right file.")
+    try:
+        given = tomllib.loads(path.read_text("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Refusal(f"{path} is not TOML in UTF-8: {error}. Correct it.") from None
+    found = FigureSet.parse(given, f"{path}: ")
+    if not found.figures:
+        raise Refusal(f"{path} names no figure. Add a [[figures]] table for each.")
+
+    def near(place: Any) -> Any:
+        plain = place is None or place in BUILT_IN or "://" in str(place)
+        return place if plain else type(place)(path.parent / Path(place).expanduser())
+
+    def anchored(order: Order) -> Order:
+        against = {k: near(str(v)) if k == "store" else v for k, v in order.against.items()}
+        return order.model_copy(update={"store": near(order.store), "against": against})
+
+    places = {name: near(getattr(found, name)) for name in ("store", "out", "style")}
+    return found.model_copy(update=places | {"figures": list(map(anchored, found.figures))})
+
+
+def _explained(invalid: pydantic.ValidationError) -> str:
+    error = min(invalid.errors(), key=lambda one: one["type"] != "extra_forbidden")
+    *within, key = error["loc"]
+    nested = len(within) > 1 and within[0] == "figures"
+    where = f"in figure {int(within[1]) + 1}, " if nested else ""
+    if error["type"] == "extra_forbidden":
+        keys = ", ".join((Order if nested else FigureSet).model_fields)
+        return f"{where}there is no key {key!r}. Choose from: {keys}. Settings go under `settings`."
+    if error["type"] == "missing":
+        return f"{where}`{key}` is missing. Add it."
+    rule = "use letters, digits, - and _" if key == "name" else error["msg"]
+    what = key if isinstance(key, str) else f"an entry of {within[-1]}"
+    return f"{where}{what} cannot be {error['input']!r}: {rule}."
