@@ -1,12 +1,14 @@
 """The app's start, its pages and its end: the same under `eps serve` and `panel serve`."""
 
-import threading
+import gc
+from urllib.parse import urlencode
 
 import panel as pn
 from bokeh.document import Document
 
 from dashboard import access
-from dashboard.pages.shell import Shell, volunteer_all
+from dashboard.pages.ahead import Ahead
+from dashboard.pages.shell import Shell
 from dashboard.service import Service
 from dashboard.view import View
 
@@ -15,11 +17,11 @@ _SERVICE = "eps service"
 
 
 def start(service: Service) -> None:
-    """Guard the server, and begin on the first store if it is a built-in one."""
+    """Guard the server, and begin on the first store before anyone comes."""
     access.guard_server()
-    pn.state.cache[_SERVICE] = service
-    first = View.of(next(iter(service.stores.values())))
-    threading.Thread(target=volunteer_all, args=(service, first), daemon=True).start()
+    pn.state.cache[_SERVICE] = service, (ahead := Ahead(service))
+    ahead.expect(View.of(next(iter(service.stores.values()))))
+    gc.freeze()  # Panel collects after each visit, and all visitors wait for that
 
 
 def open_page(document: Document) -> None:
@@ -27,10 +29,13 @@ def open_page(document: Document) -> None:
     if _SERVICE not in pn.state.cache:
         raise RuntimeError("Serve the folder, as in `panel serve dashboard`, or run `eps serve`.")
     if access.admits():
-        shell = Shell(pn.state.cache[_SERVICE], document.session_context.request.arguments)
+        search = urlencode(document.session_context.request.arguments, doseq=True)
+        shell = Shell(*pn.state.cache[_SERVICE], search)
+        document.template = (access.TEMPLATES / "page.html").read_text()
         shell.layout.server_doc(document, title=TITLE, location=False)
 
 
 def stop() -> None:
-    if service := pn.state.cache.pop(_SERVICE, None):
+    if _SERVICE in pn.state.cache:
+        service, _ = pn.state.cache.pop(_SERVICE)
         service.queue.close()

@@ -16,11 +16,12 @@ from pydantic.fields import FieldInfo
 import core
 from core.protocol.folds import HELD_OUT
 from core.protocol.rows import matching
-from core.protocol.settings import MapSettings
+from core.protocol.settings import FITTED, RUNGS, MapSettings
 from core.protocol.steps import Read
 from data import Store
+from data.maps import maps_of
 
-SHARED = tuple(MapSettings.model_fields)
+SHARED = (*MapSettings.model_fields, "operator")
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,9 @@ class Setting:
     def field(self) -> FieldInfo:
         return self.read.settings.model_fields[self.field_name]
 
-    def checked(self, store: Store, value: Any) -> Any:
+    def checked(self, store: Store, layer: int, value: Any) -> Any:
         """The value, which may be text, as the read takes it; else a `Refusal`."""
-        settings = self.read.resolved(store, {self.field_name: value})
+        settings = self.read.resolved(store, {"layer": layer, self.field_name: value})
         for row_filter in settings.filter:
             matching(store, row_filter)
         return getattr(settings, self.field_name)
@@ -72,8 +73,13 @@ def spelt(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def map_choices(store: Store) -> list[str]:
-    return list(get_args(MapSettings.model_fields["map"].annotation))
+def map_choices(store: Store, layer: int) -> list[str]:
+    return [*RUNGS, *(name for name, card in maps_of(store).items() if layer in card.layers)]
+
+
+def operator_choices(store: Store, layer: int) -> list[str]:
+    cards = maps_of(store).values()
+    return [FITTED, *(card.name for card in cards if card.kind == "ridge" and layer in card.layers)]
 
 
 def folds_choices(store: Store) -> list[str]:

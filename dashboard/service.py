@@ -1,29 +1,36 @@
 """What all visitors of one server share: its stores, its job queue, and results held in memory.
 
-Nothing here fits a map or hashes a store; that is the queue's work. All but `compute` and
-the questions about jobs read files, so pages call them in a thread.
+Nothing here fits a map or hashes a store; that is the queue's work. All but `compute`, `held`
+and the questions about jobs read files, so pages call them in a thread.
 """
 
 import itertools
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import xarray as xr
 
-from core.jobs.queue import Job, JobQueue
+from core.jobs.estimate import Estimate, estimate
+from core.jobs.job import Job
+from core.jobs.queue import JobQueue
 from core.jobs.request import Request
 from core.protocol.study import Study
 from core.reads import read_named
 from dashboard.choices import taken_by
+from dashboard.reproduce import BUILT_IN
 from data import Refusal, Store, attachments, open_store
 from data.bank import Bank
 from data.fingerprint import digest, file_states, remembered_hash
 
-BUILT_IN = ("demo", "planted")
 MOST_HELD_BYTES = 256 * 2**20
+MOST_REMEMBERED = 4096
+# A store of many files is slow to check for edits, so that takes at most this share of the time.
+CHECKING_SHARE = 0.05
 
 # Priorities. Work that nobody asked for ranks below both, by how lately its tab was opened.
 ASKED = 10**12
@@ -38,10 +45,14 @@ class Service:
         results: str | None = None,
         scheduler: str | None = None,
     ) -> None:
-        self._device, self._bank = device, Bank.at(results)
+        self._device, self._bank, self.scheduler = device, Bank.at(results), scheduler
         self.stores = _by_name(sources or BUILT_IN, self._bank)
         self.queue = JobQueue(scheduler)
+        self._files: dict[str, tuple[str, float]] = {}  # a store's own, and when to look again
         self._stamps = {name: self._stamp(store) for name, store in self.stores.items()}
+        self._files.clear()  # so that the first visit looks again
+        self._absent: dict[Request, Any] = {}  # the epoch in which each was last looked for
+        self._request = lru_cache(MOST_REMEMBERED)(self._checked_request)
         self._held: OrderedDict[Request, xr.Dataset] = OrderedDict()
         self._looks: dict[Request, Job] = {}
         self._visits = itertools.count(1)
@@ -50,8 +61,17 @@ class Service:
     def request(self, store: str, read: str, **settings: Any) -> Request:
         """The request for a read, under those of the settings that it takes."""
         given = taken_by(read_named(read), settings)
-        opened = self.stores[store]
-        return Request.of(opened, read, device=self._device, results=self._bank, **given)
+        return self._request(self.stores[store], read, tuple(given.items()))
+
+    def _checked_request(self, store: Store, read: str, given: tuple[Any, ...]) -> Request:
+        return Request.of(store, read, device=self._device, results=self._bank, **dict(given))
+
+    @property
+    def epoch(self) -> tuple[int, ...]:
+        """Changes whenever a job ends or anyone banks a result, also from outside this server."""
+        folders = (self._bank.root / name for name in ("results", "hashes"))
+        ends = (job.ended_at for job in self.queue.jobs() if job.ended_at)
+        return hash(max(ends, default=0)), *(f.stat().st_mtime_ns for f in folders if f.exists())
 
     def begin(self) -> None:
         """If the first store is a built-in one, queue its maps: the overview opens on them."""
@@ -66,16 +86,27 @@ class Service:
             with self._lock:
                 self._held.clear()
                 self._looks.clear()
+                self._absent.clear()
                 self.stores[store], self._stamps[store] = reopened, stamp
 
-    def find(self, request: Request, look: bool = False) -> xr.Dataset | None:
-        """The banked result. With `look`, a store that was never hashed is hashed in a job."""
+    def held(self, request: Request) -> xr.Dataset | None:
+        """The up-to-date result, if it is in memory."""
         with self._lock:
             if request in self._held:
                 self._held.move_to_end(request)
-                return self._held[request]
-        study = self._study(request)
+            return self._held.get(request)
+
+    def find(self, request: Request, look: bool = False) -> xr.Dataset | None:
+        """The banked result. With `look`, a store that was never hashed is hashed in a job."""
+        if (result := self.held(request)) is not None:
+            return result
+        study, epoch = self._study(request), self.epoch
+        if self._absent.get(request) in ((epoch, look), (epoch, True)):
+            return None
         if (result := request.read.find(study)) is None:
+            if len(self._absent) >= MOST_REMEMBERED:
+                self._absent.clear()
+            self._absent[request] = epoch, look
             unhashed = None in request.task.inputs(study, remembered_hash).values()
             if look and unhashed and self.look_for(request) is None and not self.busy_with(request):
                 self._looks[request] = self.queue.submit(request, LOOK, look_only=True)
@@ -90,23 +121,25 @@ class Service:
         job = self.queue.job_for(request)
         return job is not None and not job.ended.is_set()
 
-    def seconds(self, request: Request) -> float | None:
-        """Roughly how long the request would take; None if it is quick, or cannot be told."""
+    def estimate(self, request: Request) -> Estimate | None:
+        """Roughly what the request would cost; None if that cannot be told."""
         with suppress(Refusal):
-            return request.estimated_seconds()
+            return estimate(request, self._study(request))
         return None
 
     def compute(self, request: Request) -> None:
         """A visitor asks for it, which outranks all that is volunteered."""
+        if request.read.needs_model:
+            raise Refusal("This needs the language model. Run it with `eps compute`.")
         self.queue.submit(request, ASKED)
 
     def volunteer(self, requests: Iterable[Request], urgent: bool) -> None:
-        """Queue, in order, whichever are not banked and have not been tried.
+        """Queue, in order, whichever are not banked, have not been tried and need no model.
 
         If `urgent`, they go ahead of all that was volunteered before.
         """
         top = 1000 * next(self._visits) if urgent else 0
-        for position, request in enumerate(requests):
+        for position, request in enumerate(one for one in requests if not one.read.needs_model):
             untried = self.queue.job_for(request) is None
             if self.busy_with(request) or (untried and self.find(request) is None):
                 self.queue.submit(request, top - position)
@@ -121,8 +154,12 @@ class Service:
                 self._held.popitem(last=False)
 
     def _stamp(self, store: Store) -> str:
-        folders = [store.path, *attachments.paths_for(store.path, self._bank.root)]
-        return digest([file_states(folder) for folder in folders])
+        files, due = self._files.get(store.name, ("", 0.0))
+        if (started := time.monotonic()) >= due:
+            files = digest(file_states(store.path))
+            self._files[store.name] = files, started + (time.monotonic() - started) / CHECKING_SHARE
+        attached = attachments.paths_for(store.path, self._bank.root)
+        return digest([files, *map(file_states, attached)])
 
 
 def _by_name(sources: Sequence[str], bank: Bank) -> dict[str, Store]:

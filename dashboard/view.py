@@ -57,10 +57,10 @@ class View:
             return choices[0]
 
         view = cls.of(stores[choice("store", list(stores))], choice("tab", list(TABS)))
-        for name, text in given.items():
+        for name, text in sorted(given.items(), key=lambda item: item[0] != "layer"):
             if name in settable():
                 try:
-                    view = view.having(**{name: settable()[name].checked(view.store, text)})
+                    view = view.checked(name, text)
                 except Refusal as refusal:
                     default = spelt(view.settings.get(name, "")) or "the default"
                     notices.append(f"{not_here(name, text, default)} {literal(refusal, 200)}")
@@ -75,11 +75,15 @@ class View:
         chosen = {k: v for k, v in {**self.settings, **settings}.items() if v is not None}
         return replace(self, settings={**self.of(self.store).settings, **chosen})
 
+    def checked(self, name: str, value: Any) -> Self:
+        """`having`, for a visitor's value: one that this store cannot take is refused."""
+        layer = self.settings["layer"]
+        return self.having(**{name: settable()[name].checked(self.store, layer, value)})
+
     def filtered(self, variable: str, operator: str, values: Any) -> Self:
         """The same view of fewer rows. This replaces a filter of that variable and operator."""
         kept = [one for one in self.settings["filter"] if one[:2] != (variable, operator)]
-        triples = [*kept, (variable, operator, values)]
-        return self.having(filter=settable()["filter"].checked(self.store, triples))
+        return self.checked("filter", [*kept, (variable, operator, values)])
 
     def at(self, tab: str, **focus: Any) -> Self:
         """Another tab under the same settings, with this focus alone."""
@@ -103,7 +107,8 @@ class View:
     @property
     def fields(self) -> dict[str, str]:
         """Store, tab, layer and folds, whatever else is not the default, and the focus."""
-        settings = {name: self.settings[name] for name in ALWAYS_IN_URL} | self.changed
+        settings = {name: self.settings[name] for name in ALWAYS_IN_URL}
+        settings |= dict(sorted(self.changed.items()))
         texts = {name: spelt(value) for name, value in settings.items()}
         return {"store": self.store.name, "tab": self.tab, **texts, **self.focus}
 

@@ -5,55 +5,21 @@ Dask cannot reorder what it has been given, so it is given only as much as it ca
 
 import atexit
 import functools
-import logging
 import threading
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, Literal
-
-import distributed
+from typing import Any
 
 from core.jobs import worker
 from core.jobs.cluster import connect, cores, cpu_workers
+from core.jobs.job import Job, explained
 from core.jobs.request import Request
+from core.jobs.runs import Run, announced
 from data import Refusal
 
-State = Literal["queued", "running", "done", "failed", "cancelled"]
 MOST_WAITING = 200
 MOST_REMEMBERED = 500
 POLL_SECONDS = 0.5
-log = logging.getLogger(__name__)
-
-
-class JobFailed(Refusal):
-    """The work broke off; unlike other refusals, this says nothing about the request."""
-
-
-@dataclass(eq=False)
-class Job:
-    """One request's progress. Anyone may read it; only the queue writes it."""
-
-    request: Request
-    priority: int
-    look_only: bool
-    outcome: State | None = None
-    active: bool = False
-    fraction: float = 0.0
-    step: str = ""
-    error: Refusal | None = None
-    ended: threading.Event = field(default_factory=threading.Event)
-    remaining: list[worker.Planned] | None = None  # None until it has been planned
-    n_tasks: int = 0
-
-    @property
-    def state(self) -> State:
-        return self.outcome or ("running" if self.active else "queued")
-
-    @property
-    def keys(self) -> list[str]:
-        """What it still waits for: its plan, then the tasks in it."""
-        return [f"plan-{id(self)}"] if self.remaining is None else [t.key for t in self.remaining]
 
 
 class JobQueue:
@@ -62,11 +28,12 @@ class JobQueue:
     def __init__(self, scheduler: str | None = None) -> None:
         self._scheduler = scheduler
         self._topic = f"eps-progress-{uuid.uuid4().hex}"
-        self._jobs: list[Job] = []
-        self._running: dict[str, Any] = {}  # key -> future; a future's own key is its run id
+        self._jobs: list[Job] = []  # replaced whole, so that it can be read without the lock
+        self._latest: dict[Request, Job] = {}
+        self._running: dict[str, Run] = {}  # by the task's key
         self._running_alone: str | None = None
         self._cpu_workers = 0
-        self._stopping: set[str] = set()
+        self.n_workers: int | None = None  # until the cluster has been reached
         self._lock = threading.RLock()
         self._wake = threading.Event()
         self._closed = False
@@ -88,6 +55,7 @@ class JobQueue:
                 job = Job(request, priority, look_only)
                 ended = [j for j in self._jobs if j.ended.is_set()]
                 self._jobs = [*ended[-MOST_REMEMBERED:], *live, job]
+                self._latest = {j.request: j for j in self._jobs if not j.look_only}
             job.priority = max(job.priority, priority)
             if self._thread is None:
                 self._thread = threading.Thread(target=self._serve, name="eps jobs", daemon=True)
@@ -96,19 +64,16 @@ class JobQueue:
         return job
 
     def jobs(self) -> list[Job]:
-        with self._lock:
-            return list(self._jobs)
+        return list(self._jobs)
 
     def job_for(self, request: Request) -> Job | None:
         """The latest job that computes this request."""
-        return next(
-            (j for j in reversed(self.jobs()) if j.request == request and not j.look_only), None
-        )
+        return self._latest.get(request)
 
     def cancel(self, job: Job) -> None:
-        """End the job now. Its running task stops at its next step, unless another job needs it."""
+        """End the job now. Its running tasks stop within seconds, unless another job needs them."""
         with self._lock:
-            self._end(job, "cancelled")
+            job.end("cancelled")
         self._wake.set()
 
     def close(self) -> None:
@@ -122,12 +87,6 @@ class JobQueue:
     def _live(self) -> list[Job]:
         return [job for job in self._jobs if not job.ended.is_set()]
 
-    def _end(self, job: Job, state: State, error: Refusal | None = None) -> None:
-        if not job.ended.is_set():
-            job.outcome, job.error = state, error
-            job.fraction = 1.0 if state == "done" else job.fraction
-            job.ended.set()
-
     def _serve(self) -> None:
         """The queue's thread. If the cluster is lost, its jobs fail and the next one retries."""
         try:
@@ -135,6 +94,7 @@ class JobQueue:
             self._client = connect(self._scheduler)
             atexit.register(self.close)  # after dask's own handlers, so that it runs before them
             self._client.subscribe_topic(self._topic, self._on_progress)
+            self._client.subscribe_topic(f"{self._topic}-start", self._on_start)
             while not self._closed:
                 self._wake.clear()
                 self._advance()
@@ -142,11 +102,11 @@ class JobQueue:
             self._stop_unwanted()
             error = None
         except Exception as lost:
-            error = _explained(lost)
+            error = explained(lost)
         client, self._client = self._client, None
         with self._lock:
             for job in self._live():
-                self._end(job, "failed", error)
+                job.end("failed", error)
             self._running, self._thread = {}, None
         if client is not None:
             cluster = client.cluster
@@ -155,31 +115,31 @@ class JobQueue:
                 cluster.close()
 
     def _advance(self) -> None:
-        for key, future in list(self._running.items()):
-            if future.done():
-                self._collect(key, future)
+        for key, run in list(self._running.items()):
+            if run.future.done():
+                self._collect(key, run)
         self._stop_unwanted()
         if self._live():
-            free = sum(self._client.nthreads().values()) - len(self._running)
+            threads = self._client.nthreads()
+            self.n_workers, free = len(threads), sum(threads.values()) - len(self._running)
             with self._lock:
                 while free > 0 and self._running_alone not in self._running and self._start_next():
                     free -= 1
 
-    def _collect(self, key: str, future: Any) -> None:
+    def _collect(self, key: str, run: Run) -> None:
         value, error = None, None
         try:
-            value = future.result()
+            value = None if run.killed else run.future.result()
         except Exception as raised:
             error = raised
-        self._stopping.discard(future.key)
         with self._lock:
             del self._running[key]
             for job in [job for job in self._live() if key in job.keys]:
-                job.active = False
-                if isinstance(error, worker.Cancelled):
+                job.active, job.device = False, run.device or job.device
+                if run.killed or isinstance(error, worker.Cancelled):
                     continue  # it was asked for again while it was stopping, so it runs again
                 if error is not None:
-                    self._end(job, "failed", _explained(error))
+                    job.end("failed", explained(error))
                 elif job.remaining is None:
                     job.remaining = [] if job.look_only else list(value or [])
                     job.n_tasks = len(job.remaining)
@@ -187,14 +147,13 @@ class JobQueue:
                     job.remaining = [task for task in job.remaining if task.key != key]
                     job.fraction = 1 - len(job.remaining) / job.n_tasks
                 if job.remaining == []:
-                    self._end(job, "done")
+                    job.end("done")
 
     def _stop_unwanted(self) -> None:
         wanted = {key for job in self._live() for key in job.keys}
-        for key, future in self._running.items():
-            if key not in wanted and future.key not in self._stopping:
-                self._stopping.add(future.key)
-                distributed.Event(future.key, self._client).set()
+        for key, run in self._running.items():
+            if key not in wanted:
+                run.stop(self._client)
 
     def _start_next(self) -> bool:
         for job in sorted(self._live(), key=lambda job: -job.priority):
@@ -217,39 +176,34 @@ class JobQueue:
             planned.key, planned.task.label, worker.run, job.request, planned.task, threads
         )
 
-    def _start(self, key: str, label: str, function: Callable[..., Any], *arguments: Any) -> bool:
+    def _start(
+        self, key: str, label: str, function: Callable[..., Any], request: Request, *arguments: Any
+    ) -> bool:
         run_id = f"eps-{uuid.uuid4().hex}"
-        work = functools.partial(function, *arguments, self._topic, run_id)
-        self._running[key] = self._client.submit(work, key=run_id)
-        self._running[key].add_done_callback(lambda _: self._wake.set())
+        work = functools.partial(function, request, *arguments, self._topic, run_id)
+        work = functools.partial(announced, work, request, f"{self._topic}-start", run_id)
+        self._running[key] = Run(self._client.submit(work, key=run_id))
+        self._running[key].future.add_done_callback(lambda _: self._wake.set())
         self._show(key, label, 0.0)
         return True
 
+    def _on_start(self, event: tuple[float, list[Any]]) -> None:
+        """This and `_on_progress` run on dask's event loop, which must never wait for the lock."""
+        run_id, address, device = event[1]
+        for key, run in list(self._running.items()):
+            if run.future.key == run_id:
+                run.worker, run.device = address, device
+                self._show(key, "", 0.0)
+
     def _on_progress(self, event: tuple[float, list[Any]]) -> None:
-        """Runs on dask's event loop, which must never wait for the lock."""
         run_id, label, fraction = event[1]
-        for key, future in list(self._running.items()):
-            if future.key == run_id:
+        for key, run in list(self._running.items()):
+            if run.future.key == run_id:
                 self._show(key, label, fraction)
 
     def _show(self, key: str, label: str, fraction: float) -> None:
+        run = self._running.get(key)
         for job in self._live():
-            if key in job.keys:
-                job.active, job.step = True, label or job.step
-                if job.remaining:
-                    job.fraction = max(
-                        job.fraction, 1 - (len(job.remaining) - 0.95 * fraction) / job.n_tasks
-                    )
-
-
-def _explained(error: BaseException) -> Refusal:
-    """Any failure, as one message for a person."""
-    if isinstance(error, Refusal):
-        return error
-    if isinstance(error, distributed.KilledWorker):
-        return JobFailed("The worker died, most often for want of memory. Lower EPS_MEMORY_GB.")
-    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
-        return JobFailed("The device ran out of memory. Lower EPS_MEMORY_GB, or use another.")
-    if not isinstance(error, OSError):
-        log.error("A job failed", exc_info=error)
-    return JobFailed(f"{type(error).__name__}: {error}")
+            if run and key in job.keys:
+                job.report(label, fraction)
+                job.device = run.device or job.device

@@ -55,14 +55,14 @@ def run(request: Request, task: Task, threads: int | None, topic: str, run_id: s
     """Store one task's value in the results folder, with at most this many BLAS threads."""
     try:
         with threadpool_limits(threads):
-            task.run(_on_own_device(request).study(_reporter(topic, run_id)))
+            task.run(on_own_device(request).study(_reporter(topic, run_id)))
     except Refusal as refusal:
         # The read meets an input's refusal again, and may be able to do without that input.
         if task == request.task or isinstance(refusal, StoreError):
             raise
 
 
-def _on_own_device(request: Request) -> Request:
+def on_own_device(request: Request) -> Request:
     """A local cluster has one worker per GPU, and names them by number."""
     name = distributed.get_worker().name
     if request.device == "auto" and isinstance(name, int) and (gpus := gpu_count()) > 1:

@@ -2,29 +2,34 @@
 
 import asyncio
 import json
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
 import xarray as xr
 from bokeh.embed import json_item
 from bokeh.models import Plot
+from cachetools import LRUCache
 
 import core
-from dashboard.figures import Card, arm_phrase, listed
+from dashboard.figures import Card, Figure, arm_phrase, listed
 from dashboard.figures.kit.card import LAYERS, Content
 from dashboard.figures.kit.screen import for_screen
 from dashboard.pages import gates
-from dashboard.pages.embedded import EmbeddedFigure
 from dashboard.pages.legend import legend
-from dashboard.pages.markup import Markup, box, joined, pane, table, tag
+from dashboard.pages.markup import Markup, figure_slot, joined, table, tag
 from data.fingerprint import digest
 
-MOST_KEPT = 200
+T = TypeVar("T")
+MOST_KEPT = 400
 
 # HoloViews is slow and not thread-safe, so all of it runs on this one thread.
 drawing = ThreadPoolExecutor(1, "eps figures")
-_kept: dict[tuple[Card, str], "Drawn"] = {}
+_kept: LRUCache[Hashable, Future[Any]] = LRUCache(MOST_KEPT)
+_keeping = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -37,14 +42,14 @@ class Drawn:
     below: Markup
     gates: Markup | None
 
-    def parts(self) -> list[Any]:
-        room = {"min_height": self.height, "sizing_mode": "stretch_width", "margin": 0}
-        figure = [EmbeddedFigure(item=self.figure, **room)] if self.figure else []
-        return [pane(self.above), *figure, pane(self.below), pane(self.gates, css_classes=["foot"])]
+    @cached_property
+    def body(self) -> Markup:
+        figure = figure_slot(self.figure, self.height) if self.figure else None
+        return joined([self.above, figure, self.below])
 
 
-def card_frame(card: Card, *parts: Any) -> Any:
-    return box(f"card card-{card.name}" + " wide" * card.wide, *parts)
+def card_frame(card: Card, *parts: Any) -> Markup:
+    return tag(f"section.card.card-{card.name}" + ".wide" * card.wide, *parts)
 
 
 def card_title(card: Card, mark: Markup | None = None) -> Markup:
@@ -58,16 +63,23 @@ def out_of_date(content: Content) -> Markup | None:
 
 
 async def drawn(content: Content) -> Drawn:
-    """`draw`, off the event loop, and remembered under how its results were made."""
+    return await once(identity(content), draw, content)
+
+
+def identity(content: Content) -> Hashable:
+    """Equal for contents that look the same: the card, and how its results were made."""
     further = {**content.further, **{str(n): one for n, one in content.further[LAYERS].items()}}
     made = {name: getattr(one, "attrs", None) for name, one in further.items()}
-    key = (content.card, digest([content.whole.attrs, made]))
-    if key not in _kept:
-        _kept[key] = await asyncio.wrap_future(drawing.submit(draw, content))
-    found = _kept[key] = _kept.pop(key)  # to the end, as the latest used
-    if len(_kept) > MOST_KEPT:
-        del _kept[next(iter(_kept))]
-    return found
+    return content.card, digest([content.whole.attrs, made])
+
+
+async def once(key: Hashable, function: Callable[..., T], *arguments: Any) -> T:
+    """A call on the drawing thread, made once for all who ask under this key."""
+    with _keeping:
+        future = _kept.get(key)
+        if future is None or (future.done() and future.exception()):
+            future = _kept[key] = drawing.submit(function, *arguments)
+    return future.result() if future.done() else await asyncio.shield(asyncio.wrap_future(future))
 
 
 def draw(content: Content) -> Drawn:
@@ -83,9 +95,14 @@ def draw(content: Content) -> Drawn:
     if figure is not None:
         above.append(legend(figure))
         below += [tag("p.note", card.note) if card.note else None, _pooling(result)]
-        model = for_screen(figure)
-        item, height = json.dumps(json_item(model)), _height(model)
+        item, height = rendered(figure)
     return Drawn(joined(above), item, height, joined(below), gates.gate_list(core.gates_of(result)))
+
+
+def rendered(figure: Figure) -> tuple[str, int]:
+    """A figure's JSON and its height, as `figure_slot` takes them."""
+    model = for_screen(figure)
+    return json.dumps(json_item(model)), _height(model)
 
 
 def _height(model: Any) -> int:

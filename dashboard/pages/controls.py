@@ -1,75 +1,77 @@
-"""The row of choices above every tab."""
+"""The row of choices above a tab. Each is a form that leads to another URL."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import panel as pn
-
 import core
-from dashboard.choices import folds_choices, map_choices
-from dashboard.pages.markup import box, stylesheet
+from core.protocol.settings import FITTED
+from dashboard.choices import folds_choices, map_choices, operator_choices, spelt
+from dashboard.pages.markup import Markup, joined, tag
 from dashboard.view import View
-from data import Store
 
+BASES = (16, 64, 256)
+FOLDS = {"prefix": "Prefixes", "query": "Queries", "both": "Both"}
+MAPS = {
+    "identity": "Identity",
+    "knn": "Nearest neighbours",
+    "ridge": "Ridge",
+    "rff": "Random features",
+    "nystrom": "Nyström",
+    "mlp": "MLP",
+    FITTED: "Fitted here",
+}
 TITLES = {
-    "store": "Store",
     "layer": "Layer",
     "folds": "Hold out",
     "target": "Target",
     "basis": "Basis",
     "quick": "Effort",
     "map": "Map",
+    "operator": "Operator",
 }
-OWN_MAP = "default"
-BASES = (16, 64, 256)
-FOLDS = {"prefix": "Prefixes", "query": "Queries", "both": "Both"}
-MAPS = {"knn": "Nearest neighbours", "rff": "Random features", "nystrom": "Nyström", "mlp": "MLP"}
+Options = Mapping[Any, str]  # the label of each value
 
 
-class Controls:
-    """Shows a view, and calls `go` with the view that the visitor chooses instead."""
+def controls(view: View, stores: Iterable[str], reads: Sequence[str]) -> Markup:
+    """Another store starts from its own defaults."""
+    store = select("store", "Store", {name: name for name in stores}, view.store.name)
+    menus = (
+        select(name, TITLES[name], options, view.settings.get(name, ""))
+        for name, options in menus_of(view, reads).items()
+    )
+    return joined([chooser(f"?tab={view.tab}", store), chooser(view.search, *menus)])
 
-    def __init__(self, stores: Mapping[str, Store], go: Callable[[View], None]) -> None:
-        self._stores, self._go = stores, go
-        self._view: View | None = None
-        self._selects = {
-            name: pn.widgets.Select(label=title, width=140, margin=0, stylesheets=[stylesheet()])
-            for name, title in TITLES.items()
-        }
-        for name, select in self._selects.items():
-            select.param.watch(partial(self._chosen, name), "value")
-        self.layout = box("controls", *self._selects.values(), across=True)
 
-    def show(self, view: View, reads: Any) -> None:
-        self._view = None  # so that these changes are not taken for the visitor's
-        values = {"store": view.store.name, "map": OWN_MAP, **view.settings}
-        for name, options in self._options(view).items():
-            self._selects[name].param.update(options=options, value=values[name])
-        self._selects["map"].visible = any("map" in core.catalog()[r].settings.model_fields for r in reads)
-        self._view = view
+def menus_of(view: View, reads: Sequence[str]) -> dict[str, Options]:
+    """The options of each main setting that these reads take."""
+    store, settings = view.store, view.settings
+    layer, folds = settings["layer"], [*folds_choices(store), settings["folds"]]
+    bases = {size for size in BASES if size < store.dim} | {settings["basis"]} - {"ambient"}
+    menus: dict[str, Options] = {
+        "layer": {layer: str(layer) for layer in sorted(store.layers)},
+        "folds": {name: FOLDS.get(name, name) for name in folds},
+        "target": {name: name.replace("_", ": ", 1).capitalize() for name in store.targets},
+        "basis": {"ambient": "All dimensions"} | {size: f"Top {size}" for size in sorted(bases)},
+        "quick": {False: "Full", True: "Quick"},
+    }
+    taken = {name for read in reads for name in core.catalog()[read].settings.model_fields}
+    if "map" in taken:
+        menus["map"] = {"": "Default"} | {m: MAPS.get(m, m) for m in map_choices(store, layer)}
+    if "operator" in taken and len(operators := operator_choices(store, layer)) > 1:
+        menus["operator"] = {name: MAPS.get(name, name) for name in operators}
+    return menus
 
-    def _options(self, view: View) -> dict[str, dict[str, Any]]:
-        store, settings = view.store, view.settings
-        bases = {size for size in BASES if size < store.dim} | {settings["basis"]} - {"ambient"}
-        folds = [*folds_choices(store), settings["folds"]]
-        return {
-            "store": {name: name for name in self._stores},
-            "layer": {str(layer): layer for layer in sorted(store.layers)},
-            "folds": {FOLDS.get(name, name): name for name in folds},
-            "target": {name.replace("_", ": ", 1).capitalize(): name for name in store.targets},
-            "basis": {"All dimensions": "ambient"}
-            | {f"Top {size}": size for size in sorted(bases)},
-            "quick": {"Full": False, "Quick": True},
-            "map": {"Default": OWN_MAP} | {MAPS.get(m, m.capitalize()): m for m in map_choices(store)},
-        }
 
-    def _chosen(self, name: str, event: Any) -> None:
-        if (view := self._view) is None:
-            return
-        if name == "store":
-            self._go(View.of(self._stores[event.new], view.tab))
-        else:
-            self._go(
-                view.having(**{name: None if name == "map" and event.new == OWN_MAP else event.new})
-            )
+def chooser(search: str, *fields: Markup) -> Markup:
+    """A change to any of its fields goes to this view, with their values."""
+    return tag("form.fields", *fields, data_view=search, data_auto="")
+
+
+def select(name: str, title: str, options: Options, value: Any, **attributes: Any) -> Markup:
+    chosen = spelt(value)
+    items = (
+        tag("option", label, value=spelt(key), selected="" if spelt(key) == chosen else None)
+        for key, label in options.items()
+    )
+    menu = tag("select", *items, name=name, aria_label=title)
+    return tag("label", tag("span", title), menu, **attributes)

@@ -4,7 +4,7 @@ from collections import Counter
 
 from core.protocol.gate import Gate, Status
 from dashboard.figures import arm_phrase, listed, name_of
-from dashboard.pages.markup import Markup, tag
+from dashboard.pages.markup import Markup, fold, joined, tag
 
 WORDS: dict[Status, str] = {"fail": "failed", "caution": "with caution", "pass": "passed"}
 
@@ -24,8 +24,8 @@ def gate_list(gates: list[Gate]) -> Markup | None:
         return None
     ordered = sorted(gates, key=lambda gate: list(WORDS).index(gate.status))
     troubled = dict.fromkeys(gate.name for gate in ordered if gate.status != "pass")
-    summary = tag("summary", "Gates", tally(gates), tag("span.names", " · ".join(troubled)))
-    return tag("details.gates", summary, tag("ul", *map(_line, ordered)))
+    summary = joined(["Gates", tally(gates), tag("span.names", " · ".join(troubled))])
+    return fold("gates", summary, tag("ul", *map(_line, ordered)))
 
 
 def _line(gate: Gate) -> Markup:

@@ -1,28 +1,29 @@
-"""The browser's address bar, as one parameter."""
+"""The browser's address bar."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import param
 from panel.custom import JSComponent
 
 
 class History(JSComponent):
-    """`search` is the URL's query string. A link to "?…" anywhere on the page changes it without
-    a reload, and so do Back and Forward. Panel's own `Location` ignores those two."""
+    """A link to "?…" anywhere on the page calls `moved` with that query string, without a reload,
+    and so do Back and Forward. Panel's own `Location` ignores those two."""
 
-    search = param.String()
+    address = param.Dict()
 
-    _esm = """
-    export function render({model}) {
-      history.replaceState(null, "", model.search)
-      model.on("search", () => {
-        if (model.search !== location.search) history.pushState(null, "", model.search)
-      })
-      addEventListener("popstate", () => { model.search = location.search })
-      addEventListener("click", (event) => {
-        const link = event.composedPath().find((node) => node.matches?.('a[href^="?"]'))
-        if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return
-        event.preventDefault()
-        model.search = link.search
-        if (!link.hasAttribute("data-stay")) scrollTo(0, 0)
-      })
-    }
-    """
+    _esm = Path(__file__).with_name("history.js").read_text()
+
+    def __init__(self, moved: Callable[[str], Any]) -> None:
+        super().__init__(margin=0)
+        self._moved, self._move = moved, 0
+
+    def write(self, search: str, push: bool = False) -> None:
+        """Put this in the address bar. A browser that has moved on since takes no notice."""
+        self.address = {"search": search, "push": push, "move": self._move}
+
+    def _handle_msg(self, data: dict[str, Any]) -> None:
+        self._move = data["move"]
+        self._moved(data["search"])

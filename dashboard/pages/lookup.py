@@ -8,7 +8,8 @@ from typing import Any
 
 import xarray as xr
 
-from core.jobs.queue import Job
+from core.jobs.estimate import Estimate
+from core.jobs.job import Job
 from core.jobs.request import Request
 from dashboard.service import Service
 from data import Refusal
@@ -28,9 +29,10 @@ class Lookup:
         self.result: xr.Dataset | None = None
         self.job: Job | None = None
         self.looking = False  # the store is being hashed, and a result may yet turn up
-        self.seconds: float | None = None
+        self.cancelled = False
+        self.estimate: Estimate | None = None
         self.problem = ""
-        self._ended: list[Job] | None = None
+        self._epoch: tuple[int, ...] | None = None
 
     def prepare(self) -> None:
         """Check the request against the store. This may read files."""
@@ -42,7 +44,8 @@ class Lookup:
     @property
     def wanting(self) -> bool:
         """Whether Compute would start something."""
-        return bool(self.request) and self.job is None and not self._settled
+        runnable = self.request is not None and not self.request.read.needs_model
+        return runnable and self.job is None and not self._settled
 
     @property
     def _settled(self) -> bool:
@@ -50,32 +53,34 @@ class Lookup:
 
     def compute(self) -> None:
         if self.request and self.wanting:
-            try:
-                self._service.compute(self.request)
-            except Refusal as refusal:
-                self.problem = str(refusal)
+            self._service.compute(self.request)
 
     async def update(self, shown: bool = True) -> None:
-        """Look at the disk at first, and again whenever any job has ended, since one read may
-        bank another. Only what is `shown` in its own right is worth hashing a store for."""
+        """Look at the disk at first, and again whenever anything may have been banked.
+        Only what is `shown` in its own right is worth hashing a store for."""
         if self.request is None or self._settled:
             self.job = None
             return
-        ended = [job for job in self._service.queue.jobs() if job.ended.is_set()]
-        if ended != self._ended:
-            await asyncio.to_thread(self._load, self.request, shown)
-            self._ended = ended
-        job, look = self._service.queue.job_for(self.request), self._service.look_for(self.request)
-        self.job = None if job in ended or self._settled else job
-        self.looking = look is not None and look not in ended and not look.ended.is_set()
+        if (held := self._service.held(self.request)) is not None:
+            self.result, self.job, self.problem = held, None, ""
+            return
+        job = self._service.queue.job_for(self.request)
+        working = job is not None and not job.ended.is_set()  # asked first: it may end meanwhile
+        if (epoch := self._service.epoch) != self._epoch or (self.job and not working):
+            await asyncio.to_thread(self._load, self.request, shown, working)
+            self._epoch = epoch
+        look = self._service.look_for(self.request)
+        self.job = job if working and not self._settled else None
+        self.looking = look is not None and not look.ended.is_set()
+        self.cancelled = job is not None and job.state == "cancelled"
         if (last := job or look) and last.error and not self._settled:
             self.problem = str(last.error)
 
-    def _load(self, request: Request, shown: bool) -> None:
+    def _load(self, request: Request, shown: bool, working: bool) -> None:
         try:
             self.result, self.problem = self._service.find(request, look=shown), ""
-            if shown and self.result is None and self._ended is None:
-                self.seconds = self._service.seconds(request)
+            if shown and self.result is None and not working:
+                self.estimate = self._service.estimate(request)
         except Exception as error:
             self.problem = explained(error)
 

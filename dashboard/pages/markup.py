@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 import panel as pn
+import xxhash
 
 from dashboard.figures import number
 
@@ -25,7 +26,7 @@ def joined(parts: Iterable[Any]) -> Markup:
     return Markup("".join(part if isinstance(part, Markup) else escape(str(part)) for part in kept))
 
 
-def tag(name: str, *children: Any, **attributes: Any) -> Markup:
+def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
     """tag("p.note", text, title=text) is <p class="note" title="…">…</p>."""
     element, *classes = name.split(".")
     named = {"class": " ".join(classes) or None} | attributes
@@ -34,7 +35,8 @@ def tag(name: str, *children: Any, **attributes: Any) -> Markup:
         for key, value in named.items()
         if value is not None
     )
-    return Markup(f"<{element}{written}>{joined(children)}</{element}>")
+    end = "" if element == "input" else f"</{element}>"
+    return Markup(f"<{element}{written}>{joined(children)}{end}")
 
 
 def table(frame: pd.DataFrame) -> Markup:
@@ -50,6 +52,27 @@ def table(frame: pd.DataFrame) -> Markup:
 
     body = (row("td", texts) for texts in zip(*columns, strict=True))
     return tag("div.table", tag("table", row("th", frame.columns), *body))
+
+
+def fold(name: str, summary: Any, *children: Any) -> Markup:
+    """A line that opens on more."""
+    return tag(f"details.{name}", tag("summary", summary), *children, data_fold=name)
+
+
+def action_button(label: str, action: str, **attributes: Any) -> Markup:
+    """A button that runs the action of this name in the `Live` that shows it."""
+    return tag("button", label, type="button", data_action=action, **attributes)
+
+
+def figure_slot(item: str, height: int) -> Markup:
+    """The place in a `Live` of a figure, given as the text of Bokeh's `json_item`."""
+    inert = Markup(item.replace("<", "\\u003c"))  # so that no text in it can end the element
+    return tag(
+        "div.figure",
+        tag("script", inert, type="application/json"),
+        data_figure=xxhash.xxh3_64_hexdigest(item.encode()),
+        style=f"min-height: {height}px",
+    )
 
 
 @cache

@@ -3,10 +3,17 @@
 from typing import Any
 
 from core.jobs.request import Request
-from dashboard.figures import counted
-from dashboard.pages.markup import Markup, box, pane, tag
+from dashboard.figures import Card, cards, counted
+from dashboard.figures.kit.card import LAYERS
+from dashboard.pages.lacks import lacks_of
+from dashboard.pages.markup import Markup, tag
 from dashboard.pages.question import QUESTIONS, QuestionTab, cards_of
-from dashboard.pages.slots import AnswerSlot
+from dashboard.pages.slots import AnswerSlot, Slot
+
+ARMS_ARE = (
+    "Four inputs predict each answer's state: the context (prefix and query together), "
+    "the prefix's end, the bare query, and the prefix's context averaged over its queries."
+)
 
 
 class OverviewTab(QuestionTab):
@@ -29,16 +36,23 @@ class OverviewTab(QuestionTab):
             for card in cards_of(question)
             if card.answers
         ]
-        self.slots += answers
-        arms = (
-            "Four inputs predict each answer's state: the context (prefix and query together), "
-            "the prefix's end, the bare query, and the prefix's context averaged over its queries."
-        )
-        return [
-            box("answers", *(slot.layout for slot in answers)),
-            pane(tag("div.heading.section", tag("h2", "The four maps"), tag("p", arms))),
-            self.grid(cards_of("foundation")),
+        by_layer = [card for card in cards().values() if LAYERS in card.uses]
+        beneath = [card for card in cards_of("foundation") if card not in by_layer]
+        places = [
+            _section("The four maps", ARMS_ARE),
+            *self.slots_of(beneath[:1]),
+            *self._against_layer(by_layer),
+            _section("What the answers stand on", "The store, its variance and the maps' habits."),
+            *self.slots_of(beneath[1:]),
         ]
+        lacks = lacks_of(self.view.store)
+        return [self.group("answers", [*answers, lacks]), self.group("cards", places)]
+
+    def _against_layer(self, shown: list[Card]) -> list[Slot | Markup]:
+        if len(self.view.store.layers) < 2:
+            return []
+        title = _section("Against layer", "The headline figures, at each layer that is computed.")
+        return [title, *self.slots_of(shown)]
 
     def _link(self, question: str) -> Markup:
         link = tag("a", QUESTIONS[question][1], href=self.view.at(question).search)
@@ -50,3 +64,7 @@ class OverviewTab(QuestionTab):
             super().prepare(),
             key=lambda request: (request.read_name != "maps", request.read.seconds is not None),
         )
+
+
+def _section(title: str, about: str) -> Markup:
+    return tag("div.heading.section.wide", tag("h2", title), tag("p", about))

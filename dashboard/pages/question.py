@@ -1,16 +1,23 @@
 """The tab of one question: its cards, in a grid."""
 
+import time
+from collections import ChainMap
+from collections.abc import Sequence
 from typing import Any
 
+from core.jobs.estimate import together
 from core.jobs.request import Request
 from dashboard.figures import Card, cards
+from dashboard.pages.live import Live
 from dashboard.pages.lookup import Lookup, compute_each
-from dashboard.pages.markup import Markup, box, button, pane, tag
-from dashboard.pages.slots import Slot
+from dashboard.pages.markup import Markup, action_button, box, tag
+from dashboard.pages.progress import cost
+from dashboard.pages.slots import Place, Slot
 from dashboard.pages.tab import Go, Tab, stay
 from dashboard.service import Service
 from dashboard.view import View
 
+SHOW_EVERY_SECONDS = 0.1
 # For each tab: its label, its question, and what is at stake.
 QUESTIONS = {
     "q1": (
@@ -60,10 +67,11 @@ class QuestionTab(Tab):
         super().__init__(service, view, go)
         self._lookups: dict[tuple[str, int], Lookup] = {}
         self.slots: list[Slot] = []
-        self._compute_all = button("Compute all", self._compute, visible=False)
-        head = box("head", pane(self.heading()), self._compute_all, across=True)
-        self.layout = box("tab", head, *self.sections())
+        self._groups: list[tuple[Live, Sequence[Place | Markup]]] = []
+        self._head = Live("head")
+        self.layout = box("tab", self._head, *self.sections())
         self.reads = list(dict.fromkeys(slot.card.read for slot in self.slots))
+        self._show()
 
     def heading(self) -> Markup:
         _, question, stake = QUESTIONS[self.view.tab]
@@ -72,15 +80,17 @@ class QuestionTab(Tab):
     def sections(self) -> list[Any]:
         return [self.grid(cards_of(self.view.tab))]
 
-    def grid(self, shown: list[Card]) -> Any:
-        slots = [Slot(card, self.view, self.lookup) for card in shown]
-        self.slots += slots
-        if len(halves := [slot for slot in slots if not slot.card.wide]) % 2:
-            halves[-1].layout.css_classes = [
-                *halves[-1].layout.css_classes,
-                "wide",
-            ]  # leave no hole
-        return box("cards", *(slot.layout for slot in slots))
+    def grid(self, shown: list[Card]) -> Live:
+        return self.group("cards", self.slots_of(shown))
+
+    def slots_of(self, shown: list[Card]) -> list[Slot]:
+        return [Slot(card, self.view, self.lookup) for card in shown]
+
+    def group(self, classes: str, places: Sequence[Place | Markup]) -> Live:
+        """Places that this tab keeps up to date, and any plain HTML between them."""
+        self.slots += [one for one in places if isinstance(one, Slot) and one not in self.slots]
+        self._groups.append((live := Live(classes), places))
+        return live
 
     def lookup(self, read: str, layer: int) -> Lookup:
         """Cards of one read share its lookup."""
@@ -97,10 +107,31 @@ class QuestionTab(Tab):
         return [request for request in asked if request]
 
     async def refresh(self) -> None:
-        for slot in self.slots:
-            await slot.refresh()
-        wanting = {slot.lookup for slot in self.slots if slot.lookup.wanting}
-        self._compute_all.visible = len(wanting) > 1
+        """A card that is slow to draw does not keep those before it from the page."""
+        shown = time.monotonic()
+        for place in [one for _, places in self._groups for one in places]:
+            if isinstance(place, Place):
+                await place.refresh()
+            if time.monotonic() - shown > SHOW_EVERY_SECONDS:
+                self._show()
+                shown = time.monotonic()
+        self._show()
 
-    def _compute(self) -> None:
-        compute_each(slot.lookup for slot in self.slots)
+    def wanting(self) -> list[Lookup]:
+        """What "Compute all" would start."""
+        return list(dict.fromkeys(slot.lookup for slot in self.slots if slot.lookup.wanting))
+
+    def _show(self) -> None:
+        compute = {"compute": lambda: compute_each(self.wanting())}
+        self._head.show({"heading": self.heading(), "offer": self._offer()}, compute)
+        for live, places in self._groups:
+            parts = {str(at): getattr(one, "html", one) for at, one in enumerate(places)}
+            live.show(parts, ChainMap(*(one.actions for one in places if isinstance(one, Place))))
+
+    def _offer(self) -> Markup:
+        wanting = self.wanting()
+        estimates = [one.estimate for one in wanting if one.estimate]
+        if len(wanting) < 2 or not estimates:
+            return Markup()
+        price = tag("span.note", cost(together(estimates)))
+        return tag("div.offer", price, action_button("Compute all", "compute"))

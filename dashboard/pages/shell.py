@@ -2,134 +2,154 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl
 
 import panel as pn
 
 from dashboard import access
-from dashboard.figures import cards
-from dashboard.figures.kit.card import LAYERS
-from dashboard.pages.controls import Controls
+from dashboard.pages import filters
+from dashboard.pages.ahead import Ahead
+from dashboard.pages.controls import controls
 from dashboard.pages.history import History
+from dashboard.pages.live import Live
 from dashboard.pages.lookup import explained
-from dashboard.pages.markup import Markup, box, pane, tag
+from dashboard.pages.markup import Markup, box, tag
 from dashboard.pages.question import QUESTIONS, QuestionTab
+from dashboard.pages.settings_form import settings_form
+from dashboard.pages.tab import Tab
 from dashboard.pages.tabs import PAGES
-from dashboard.service import BUILT_IN, Service
+from dashboard.reproduce import BUILT_IN
+from dashboard.service import Service
 from dashboard.view import TABS, View
-from data import Refusal
 
-POLL_SECONDS = 0.5
+POLL_SECONDS = 0.25
+# A tab that fills within this time is shown full, and any other with its cards still empty.
+PATIENCE_SECONDS = 0.2
 
 
 class Shell:
-    def __init__(self, service: Service, arguments: Mapping[str, list[bytes]]) -> None:
-        self._service = service
+    def __init__(self, service: Service, ahead: Ahead, search: str) -> None:
+        self._service, self._ahead = service, ahead
         self._task: asyncio.Task[None] | None = None
-        self._tabs, self._activity, self._notices = pane(), pane(sizing_mode=None), pane()
-        self._controls = Controls(service.stores, self._go)
-        self._body = box("body")
-        self._show(urlencode(arguments, doseq=True))
-        self._history = History(search=self._view.search, margin=0)
-        self._history.param.watch(self._moved, "search")
-        self.layout = box(
-            "page",
-            box("bar", self._tabs, self._activity, across=True),
-            box("sheet", self._controls.layout, self._notices, self._body),
-            self._history,
-        )
-        pn.state.onload(self._follow)
+        self._tab: Tab | None = None
+        self._view, self._notices = View.parse(search, service.stores)
+        self._filled = False
+        self._bar = Live("bar", css_classes=["top"])
+        self._controls, self._body = Live("controls"), box("body")
+        self._history = History(self._move)
+        self._history.write(self._view.search)
+        sheet = box("sheet", self._controls, self._body)
+        self.layout = box("page", self._bar, sheet, self._history)
+        self._show_bar()
+        pn.state.onload(lambda: self._move(search))
         pn.state.on_session_destroyed(lambda _: self._stop())
 
     def _go(self, view: View, redraw: bool = True) -> None:
-        if not redraw:
+        self._history.write(view.search, push=True)
+        if redraw:
+            self._move(view.search)
+        else:
             self._view = view
-            self._controls.show(view, self._tab.reads)
-        self._history.search = view.search
+            self._show_controls()
 
-    async def _moved(self, event: Any) -> None:
-        if event.new == self._view.search:
-            return
+    def _move(self, search: str) -> None:
         self._stop()
-        self._show(event.new)
-        await self._follow()
-
-    def _show(self, search: str) -> None:
-        """Lay out the view's tab, with its cards still empty."""
-        view, notices = View.parse(search, self._service.stores)
-        self._view = view
-        kept = getattr(self, "_tab", None)
-        if not (kept and kept.view.tab == view.tab and kept.follow(view)):
-            self._tab = PAGES.get(view.tab, QuestionTab)(self._service, view, self._go)
-        with pn.io.hold():
-            self._tabs.object = _navigation(view)
-            self._notices.object = _notices(notices)
-            self._controls.show(view, self._tab.reads)
-            self._controls.layout.visible = view.tab != "jobs"
-            self._body.objects = [self._tab.layout]
-
-    async def _follow(self) -> None:
-        """Keep the open tab up to date, until the visitor moves on or leaves."""
-        self._stop()
-        self._task = asyncio.current_task()
-        with suppress(asyncio.CancelledError):
-            try:
-                await asyncio.to_thread(self._prepare, self._view, self._tab)
-                while True:
-                    self._activity.object = self._activity_now()
-                    await self._tab.refresh()
-                    await asyncio.sleep(POLL_SECONDS)
-            except Exception as error:
-                self._notices.object = _notices([explained(error)])
+        self._task = asyncio.create_task(self._follow(search))
 
     def _stop(self) -> None:
         if self._task is not None:
             self._task.cancel()
-            self._task = None
 
-    def _prepare(self, view: View, tab: Any) -> None:
-        self._service.refresh(view.store.name)
-        requests = tab.prepare()
-        if view.store.name in BUILT_IN and view.is_default:
-            self._service.volunteer(requests, urgent=True)
-            volunteer_all(self._service, view)
+    async def _follow(self, search: str) -> None:
+        """Open a view and keep it up to date, until the visitor moves on or leaves."""
+        try:
+            self._view, self._notices = await asyncio.to_thread(self._parsed, search)
+            self._filled = False
+            if search != self._view.search:
+                self._history.write(self._view.search)
+            tab = await self._opened(self._view)
+            while True:
+                self._show_activity()
+                self._ahead.expect(self._view)
+                await asyncio.sleep(POLL_SECONDS)
+                await tab.refresh()
+        except Exception as error:
+            self._notices = [explained(error)]
+            self._show_controls()
 
-    def _activity_now(self) -> Markup:
-        jobs = self._service.queue.jobs()
-        live = sum(not job.ended.is_set() and not job.look_only for job in jobs)
-        href = self._view.at("jobs").search
-        return tag(
-            "div.activity",
-            tag("a.chip.busy", f"Computing: {live} to go", href=href) if live else None,
-            tag("a", "Log out", href="./logout") if access.has_login() else None,
+    def _parsed(self, search: str) -> tuple[View, list[str]]:
+        """Against the store as it is on disk now."""
+        stores = self._service.stores
+        name = dict(parse_qsl(search.removeprefix("?"))).get("store", "")
+        self._service.refresh(name if name in stores else next(iter(stores)))
+        return View.parse(search, stores)
+
+    async def _opened(self, view: View) -> Tab:
+        tab = self._tab
+        if not (tab and tab.view.tab == view.tab and tab.follow(view)):
+            tab = PAGES.get(view.tab, QuestionTab)(self._service, view, self._go)
+        early = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, self._show, tab)
+        try:
+            requests = await asyncio.to_thread(tab.prepare)
+            if view.store.name in BUILT_IN and view.is_default:
+                await asyncio.to_thread(self._service.volunteer, requests, urgent=True)
+            await tab.refresh()
+        finally:
+            early.cancel()
+        self._filled = True
+        self._show(tab)
+        return tab
+
+    def _show(self, tab: Tab) -> None:
+        self._tab = tab
+        with pn.io.hold():
+            if self._body.objects != [tab.layout]:
+                self._body.objects = [tab.layout]
+            self._show_controls()
+            self._show_bar()
+
+    def _show_controls(self) -> None:
+        view, parts = self._view, {}
+        reads, notices = (self._tab.reads, self._tab.notices) if self._tab else ((), ())
+        if view.tab != "jobs":
+            parts = {
+                "choices": controls(view, self._service.stores, reads),
+                "more": settings_form(view, reads),
+                "filtering": filters.filter_form(view, "filter"),
+                "filters": filters.chips(view),
+            }
+        lines = (tag("p.notice", one, role="status") for one in [*self._notices, *notices])
+        self._controls.show(
+            parts | {"notices": tag("div.notices", *lines)}, {"filter": self._filter}
         )
 
+    async def _filter(self, fields: Mapping[str, str]) -> None:
+        self._go(await asyncio.to_thread(filters.with_filter, self._view, fields))
 
-def volunteer_all(service: Service, view: View) -> None:
-    """Queue whatever a built-in store's cards show at default settings. Users' stores wait."""
-    if (store := view.store).name not in BUILT_IN:
-        return
-    leading = sorted(cards().values(), key=lambda card: (card.read != "maps", not card.answers))
-    wanted = [(card.read, store.headline_layer) for card in leading]
-    wanted += [(card.read, n) for card in leading if LAYERS in card.uses for n in store.layers]
-    requests = []
-    for read, layer in dict.fromkeys(wanted):
-        with suppress(Refusal):  # its card says what the store lacks
-            requests.append(service.request(store.name, read, layer=layer))
-    service.volunteer(requests, urgent=False)
+    def _show_bar(self) -> None:
+        self._tabs = _navigation(self._view, self._filled)
+        self._show_activity()
+
+    def _show_activity(self) -> None:
+        jobs = self._service.queue.jobs()
+        live = sum(not job.ended.is_set() and not job.look_only for job in jobs)
+        busy = tag("span.chip.busy", live, title="Jobs to go") if live else None
+        aside = [
+            busy,
+            tag("button.theme", "◐", aria_label="Switch between the light and the dark theme"),
+            tag("a", "Log out", href="./logout") if access.has_login() else None,
+        ]
+        self._bar.show({"tabs": self._tabs, "aside": tag("div.activity", *aside)})
 
 
-def _navigation(view: View) -> Markup:
+def _navigation(view: View, filled: bool) -> Markup:
+    """`data-filled` names the view once its tab has been filled, for scripts that wait on that."""
+
     def link(tab: str) -> Markup:
         number = tag("i", tab.upper(), " ") if tab.startswith("q") else None
         label = QUESTIONS[tab][0] if tab in QUESTIONS else tab.capitalize()
         current = "page" if tab == view.tab else None
         return tag("a", number, label, href=view.at(tab).search, aria_current=current)
 
-    return tag("nav", tag("b", "EPS Dashboard"), *map(link, TABS))
-
-
-def _notices(notices: list[str]) -> Markup:
-    return tag("div", *(tag("p.notice", notice, role="status") for notice in notices))
+    name = tag("b", "EPS", tag("span", " Dashboard"))
+    return tag("nav", name, *map(link, TABS), data_filled=view.search if filled else None)

@@ -1,19 +1,20 @@
 """A card's place on a page: empty, then waiting, then filled."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-import panel as pn
-
 import core
-from core.jobs.queue import Job
-from dashboard.figures import Card, arm_phrase, counted
+from dashboard.figures import Card, counted
 from dashboard.figures.kit.card import LAYERS, Content
-from dashboard.figures.kit.looks import ARM_LOOKS
 from dashboard.pages import gates
-from dashboard.pages.card import card_frame, card_title, drawn, out_of_date
+from dashboard.pages.card import card_frame, card_title, drawing, drawn, identity, once, out_of_date
 from dashboard.pages.lookup import Lookup, compute_each, explained
-from dashboard.pages.markup import Markup, button, joined, pane, tag
+from dashboard.pages.markup import Markup, action_button, fold, joined, tag
+from dashboard.pages.progress import cost, progress, state
+from dashboard.pages.provenance import code, provenance
+from dashboard.reproduce import command_for
 from dashboard.view import View
 
 LONG_SECONDS = 60
@@ -21,92 +22,121 @@ FASTER_BASIS = 64
 LookupOf = Callable[[str, int], Lookup]
 
 
-class Slot:
+class Place:
+    """Some `html` for a `Live`, and the `actions` of its buttons."""
+
+    html = Markup()
+
+    def __init__(self) -> None:
+        self.actions: dict[str, Callable[..., Any]] = {}
+
+    async def refresh(self) -> None:
+        raise NotImplementedError
+
+    def button(self, label: str, action: Callable[[], Any]) -> Markup:
+        self.actions[name := f"{id(self)} {label}"] = action
+        return action_button(label, name)
+
+    def download_menu(self, offered: Mapping[str, Callable[[], Any]]) -> Markup | None:
+        """Files are made on the drawing thread, and sent over the visitor's own websocket."""
+
+        def made(make: Callable[[], Any]) -> Any:
+            return asyncio.wrap_future(drawing.submit(make))
+
+        buttons = [self.button(label, partial(made, make)) for label, make in offered.items()]
+        return fold("download", "Download", tag("div.buttons", *buttons)) if buttons else None
+
+    def waiting(self, lookup: Lookup, view: View) -> Markup:
+        """Why there is no result yet, and what to do about it."""
+        if lookup.job:
+            return progress(lookup.job)
+        if lookup.request is None:
+            return state("idle", "This store cannot answer that", lookup.problem)
+        if lookup.request.read.needs_model:
+            command = code(command_for(lookup.request))
+            return state("idle", "This needs the language model", "Run it with:", command)
+        offer = tag("div.buttons", self.button("Compute", lookup.compute))
+        if lookup.problem:
+            return state("failed", "This could not be computed", lookup.problem, offer)
+        if lookup.looking:
+            return state("idle", "Looking for a banked result", "The store is being read.", offer)
+        title = "Cancelled" if lookup.cancelled else "Not computed for these settings"
+        return state("idle", title, _estimate(lookup, view), offer)
+
+
+class Slot(Place):
     """Draws itself again only when what it shows has changed."""
 
     def __init__(self, card: Card, view: View, lookup_of: LookupOf) -> None:
+        super().__init__()
         self.card, self.view = card, view
         layer, names = view.settings["layer"], card.uses - {LAYERS}
         self.lookup = lookup_of(card.read, layer)
         self.reads = {name: lookup_of(name.replace("_", "-"), layer) for name in sorted(names)}
         layers = view.store.layers if LAYERS in card.uses else []
         self.layers = {one: lookup_of(card.read, one) for one in layers}
-        self._status = pane()
-        self._drawn: tuple[Any, ...] | None = None
-        self.layout = self._frame(pane(self._title(), tag("div.state.blank")))
+        self._drawn: tuple[int, ...] | None = None
+        self._filling: tuple[Markup, Markup | None] | None = None  # its body and its foot
+        self._framed: Any = None
+        self.html = self._frame(self._title(), tag("div.state.blank"))
 
-    async def refresh(self) -> None:
+    async def refresh(self, shown: bool = True) -> None:
         lookup, others = self.lookup, [*self.reads.values(), *self.layers.values()]
-        await lookup.update()
-        for other in others if lookup.result is not None else []:
+        await lookup.update(shown)
+        if lookup.result is None:
+            self.html = self._frame(self._title(), self.waiting(lookup, self.view))
+            return
+        for other in others:
             await other.update(shown=False)
-        state = tuple((id(one.result), one.wanting) for one in (lookup, *others))
-        if state != self._drawn:
-            self._drawn = state
-            self._status.object = self._status_now()
-            self.layout.objects = await self._parts()
-        self._status.object = self._status_now()
+        if (results := tuple(id(one.result) for one in (lookup, *others))) != self._drawn:
+            self._filling = await self._filled_or_failed()
+            self._drawn = results
+        if (framed := (self._filling, self._status())) != self._framed:
+            self._framed, (body, foot) = framed, self._filling or (None, None)
+            self.html = self._frame(body, framed[1], foot) if body else Markup()
 
-    def _frame(self, *parts: Any) -> pn.Column:
+    async def content(self) -> Content:
+        """What the card shows, once its own read is banked."""
+        assert self.lookup.result is not None
+        further: dict[str, Any] = {name: one.result for name, one in self.reads.items()}
+        further[LAYERS] = {
+            n: one.result for n, one in self.layers.items() if one.result is not None
+        }
+        return self.card.of(self.lookup.result, further)
+
+    def _frame(self, *parts: Any) -> Markup:
         return card_frame(self.card, *parts)
 
     def _title(self) -> Markup:
         return card_title(self.card)
 
-    async def _parts(self) -> list[Any]:
-        lookup = self.lookup
-        if lookup.result is None:
-            offer = [button("Compute", lookup.compute)] if lookup.wanting else []
-            return [pane(self._title()), self._status, *offer]
-        further: dict[str, Any] = {name: one.result for name, one in self.reads.items()}
-        further[LAYERS] = {
-            n: one.result for n, one in self.layers.items() if one.result is not None
-        }
+    async def _filled_or_failed(self) -> tuple[Markup, Markup | None] | None:
         try:
-            return await self._filled(self.card.of(lookup.result, further))
+            content = await self.content()
+            return await self._filled(content) if content.applies else None
         except Exception as error:
-            return [pane(self._title(), _state("failed", "This card failed", explained(error)))]
+            failure = state("failed", "This card failed", explained(error))
+            return joined([self._title(), failure]), None
 
-    async def _filled(self, content: Content) -> list[Any]:
-        self.layout.visible = content.applies
-        if not content.applies:
-            return []
-        *body, foot = (await drawn(content)).parts()
-        offers = [button("Compute again", self.lookup.compute)] if self.lookup.wanting else []
+    async def _filled(self, content: Content) -> tuple[Markup, Markup]:
+        made = await drawn(content)
+        lookups = dict.fromkeys([self.lookup, *self.reads.values(), *self.layers.values()])
+        requests = [one.request for one in lookups if one.request and one.result is not None]
+        source = provenance(content.whole, requests)
+        return made.body, tag("footer", made.gates, tag("div.tools", source))
+
+    def _status(self) -> Markup:
+        """Work on what the card still lacks, or the offer of it."""
+        lookups = [self.lookup, *self.layers.values()]
+        if job := next((one.job for one in lookups if one.job), None):
+            return progress(job)
+        problems = dict.fromkeys(one.problem for one in lookups if one.problem and one.request)
+        offers = [self.button("Compute again", self.lookup.compute)] if self.lookup.wanting else []
         if absent := [one for one in self.layers.values() if one.wanting and one.result is None]:
             label = f"Compute {counted(len(absent), 'more layer')}"
-            offers.append(button(label, lambda: compute_each(absent)))
-        return [*body, self._status, *offers, foot]
-
-    def _status_now(self) -> Markup:
-        lookup = self.lookup
-        if lookup.result is not None:
-            lookups = [lookup, *self.layers.values()]
-            if job := next((one.job for one in lookups if one.job), None):
-                return progress(job)
-            return joined(tag("p.note.partly", p) for p in {one.problem for one in lookups} if p)
-        if lookup.job:
-            return progress(lookup.job)
-        if lookup.request is None:
-            return _state("idle", "This store cannot answer that", lookup.problem)
-        if lookup.problem:
-            return _state("failed", "This could not be computed", lookup.problem)
-        if lookup.looking:
-            return _state("idle", "Looking for a banked result", "The store is being read.")
-        return _state("idle", "Not computed for these settings", self._estimate())
-
-    def _estimate(self) -> Markup | None:
-        if (seconds := self.lookup.seconds) is None:
-            return None
-        view, faster = self.view, []
-        if seconds > LONG_SECONDS and not view.settings["quick"]:
-            faster.append(tag("a", "quick effort", href=view.having(quick=True).search))
-        if seconds > LONG_SECONDS and view.settings["basis"] == "ambient":
-            smaller = view.having(basis=FASTER_BASIS).search
-            faster.append(tag("a", f"the top {FASTER_BASIS} answer components", href=smaller))
-        either = Markup(" or ".join(faster))
-        offer = [" For a faster look, try ", either, "."] if faster else []
-        return joined([f"It takes about {duration(seconds)} on two CPU cores.", *offer])
+            offers.append(self.button(label, lambda: compute_each(absent)))
+        notes = (tag("p.note.partly", problem) for problem in problems)
+        return joined([*notes, tag("div.buttons", *offers) if offers else None])
 
 
 class AnswerSlot(Slot):
@@ -116,50 +146,35 @@ class AnswerSlot(Slot):
         self._heading = heading
         super().__init__(card, view, lookup_of)
 
-    def _frame(self, *parts: Any) -> pn.Column:
-        frame = card_frame(self.card, *parts)
-        frame.css_classes = ["card", "answer", f"answer-{self.card.question}"]
-        return frame
+    def _frame(self, *parts: Any) -> Markup:
+        return tag(f"section.card.answer.answer-{self.card.question}", *parts)
 
     def _title(self) -> Markup:
         return self._heading
 
-    async def _filled(self, content: Content) -> list[Any]:
-        reading = content.reading()
-        body = pane(
-            self._heading,
-            tag("p.reading", reading) if reading else None,
-            gates.withheld(content.withheld_by, everything=content.result is None),
-            out_of_date(content),
-        )
-        return [body, pane(gates.gate_list(core.gates_of(content.whole)), css_classes=["foot"])]
+    async def _filled(self, content: Content) -> tuple[Markup, Markup]:
+        body, foot = await once(("answer", identity(content)), _answer, content)
+        return joined([self._heading, body]), foot
 
 
-def _state(kind: str, title: str, detail: Any) -> Markup:
-    return tag(f"div.state.{kind}", tag("b", title), detail)
+def _answer(content: Content) -> tuple[Markup, Markup]:
+    reading = content.reading()
+    body = [
+        tag("p.reading", reading) if reading else None,
+        gates.withheld(content.withheld_by, everything=content.result is None),
+        out_of_date(content),
+    ]
+    return joined(body), tag("footer", gates.gate_list(core.gates_of(content.whole)))
 
 
-def progress(job: Job) -> Markup:
-    begun = job.state == "running" or job.fraction > 0
-    detail = step_of(job) if job.state == "running" else "This fills in by itself."
-    return _state("working", "Computing" if begun else "Queued", joined([detail, bar_of(job)]))
-
-
-def bar_of(job: Job) -> Markup:
-    return tag("progress", value=f"{job.fraction:.2f}", max=1, aria_label="Progress")
-
-
-def step_of(job: Job) -> str:
-    """The running task's name and its arm, without its other arguments."""
-    name, *arguments = job.step.split(" · ")
-    return ", ".join(
-        [name.capitalize(), *(arm_phrase(one) for one in arguments if one in ARM_LOOKS)]
-    )
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return counted(max(5, 5 * round(seconds / 5)), "second")
-    if seconds < 5400:
-        return counted(round(seconds / 60), "minute")
-    return counted(round(seconds / 3600), "hour")
+def _estimate(lookup: Lookup, view: View) -> Markup | None:
+    if lookup.estimate is None:
+        return None
+    slow, faster = lookup.estimate.seconds > LONG_SECONDS, []
+    if slow and not view.settings["quick"]:
+        faster.append(tag("a", "quick effort", href=view.having(quick=True).search))
+    if slow and view.settings["basis"] == "ambient":
+        smaller = view.having(basis=FASTER_BASIS).search
+        faster.append(tag("a", f"the top {FASTER_BASIS} answer components", href=smaller))
+    offer = [" For a faster look, try ", Markup(" or ".join(faster)), "."] if faster else []
+    return joined([cost(lookup.estimate), *offer])

@@ -85,6 +85,7 @@ def _dress(plot: Any, _: Figure) -> None:
     frame.update(
         output_backend="canvas", outline_line_color=None, min_border=6, min_border_right=14
     )
+    frame.update(background_fill_color=None, border_fill_color=None)
     frame.toolbar.update(active_drag=None, active_scroll=None)
     frame.title.update(text_font=FONT, text_font_size="12px", text_color=INK)
     frame.grid.grid_line_color = FAINT if plot.show_grid else None
