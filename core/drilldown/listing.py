@@ -1,0 +1,114 @@
+"""A table whose entries can be searched, narrowed, sorted and grouped. A condition is data."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self, cast
+
+import numpy as np
+import pandas as pd
+
+from core.protocol.rows import matching
+from core.protocol.settings import RowFilter
+from data import Refusal, Store
+
+COUNT = "entries"
+MOST_NUMERIC_GROUPS = 12
+BINS = 5
+
+
+@dataclass(frozen=True)
+class Listing:
+    """`frame` has a line per entry. `measures` name the columns that a group averages, weighted
+    by the column `weight`. `metadata` maps each column to group by to its variable in the store,
+    or to None where it is no variable."""
+
+    frame: pd.DataFrame
+    measures: Sequence[str]
+    metadata: Mapping[str, str | None] = field(default_factory=dict)
+    weight: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def row_values(self, column: str) -> np.ndarray:
+        if column not in self.frame:
+            raise Refusal(f"This table has no column {column!r:.60}.")
+        return self.frame[column].to_numpy()
+
+    def where(self, conditions: Iterable[RowFilter]) -> Self:
+        """The entries that meet every condition, each judged as a row filter is."""
+        kept = np.ones(len(self), bool)
+        for condition in conditions:
+            kept &= matching(cast(Store, self), condition)
+        return self._kept(kept)
+
+    def searched(self, words: str) -> Self:
+        """The entries whose text holds each of the words, in any case."""
+        found = self
+        for word in words.casefold().split():
+            hits = np.zeros(len(found), bool)
+            for _, column in found.frame.select_dtypes(exclude=["number", "bool"]).items():
+                codes, texts = pd.factorize(column, use_na_sentinel=False)
+                hits |= np.array([word in str(text).casefold() for text in texts], bool)[codes]
+            found = found._kept(hits)
+        return found
+
+    def sorted(self, column: str, falling: bool) -> Self:
+        """Unknown values come last either way."""
+        self.row_values(column)
+        ordered = self.frame.sort_values(column, ascending=not falling, kind="stable")
+        return replace(self, frame=ordered)
+
+    def thinned(self, x: str, y: str, most: int) -> Self:
+        """At most `most` of the entries that have both numbers: first one from each cell of a
+        grid, so that no outlier is lost, and then others at random."""
+        points = self.frame[[x, y]].to_numpy(float)
+        known = np.flatnonzero(np.isfinite(points).all(axis=1))
+        if len(known) > most:
+            known, side = np.random.default_rng(0).permutation(known), int((most / 2) ** 0.5)
+            within = points[known] - points[known].min(axis=0)
+            cells = (within / within.max(axis=0).clip(1e-300) * (side - 1)).round() @ [1, side]
+            repeated = pd.Index(cells.astype(int)).duplicated()
+            known = np.sort(np.concatenate([known[~repeated], known[repeated]])[:most])
+        return replace(self, frame=self.frame.iloc[known])
+
+    def grouped(self, column: str) -> tuple["Listing", list[list[RowFilter]]]:
+        """A line per value of a column, or per fifth of a number with many values; and, by each
+        line's index, the conditions that choose its entries."""
+        codes, names, conditions = _groups(column, self.row_values(column))
+        known = codes >= 0
+        codes, frame = codes[known], self.frame[known]
+        weights = frame[self.weight].to_numpy(float) if self.weight else np.ones(len(frame))
+        lines = {column: names, COUNT: np.bincount(codes, minlength=len(names))}
+        for measure in (name for name in self.measures if name != column):
+            values = frame[measure].to_numpy(float)
+            counted = np.where(np.isnan(values), 0, weights)
+            total, sums = (
+                np.bincount(codes, counted * terms, len(names))
+                for terms in (1, np.nan_to_num(values))
+            )
+            means = sums / np.where(total > 0, total, np.nan)
+            lines[measure] = total.astype(int) if measure == self.weight else means
+        return Listing(pd.DataFrame(lines), [COUNT, *self.measures]), conditions
+
+    def _kept(self, mask: np.ndarray) -> Self:
+        return self if mask.all() else replace(self, frame=self.frame[mask])
+
+
+def _groups(column: str, values: np.ndarray) -> tuple[np.ndarray, list, list[list[RowFilter]]]:
+    """Each entry's group (-1 for a missing number), and each group's name and conditions."""
+    codes, distinct = pd.factorize(values, sort=True)
+    if values.dtype.kind not in "fiu" or len(distinct) <= MOST_NUMERIC_GROUPS:
+        return codes, list(distinct), [[RowFilter(column, "in", (str(one),))] for one in distinct]
+    edges = np.unique(np.quantile(values[codes >= 0], np.arange(BINS) / BINS, method="higher"))
+    ends = distinct[np.append(np.searchsorted(distinct, edges[1:]), len(distinct)) - 1]
+    codes = np.where(codes >= 0, np.searchsorted(edges, values, side="right") - 1, -1)
+    spans = list(zip(edges, ends, strict=True))
+    conditions = [between(column, str(low), str(high)) for low, high in spans]
+    return codes, [f"{low:.4g} to {high:.4g}" for low, high in spans], conditions
+
+
+def between(column: str, low: str, high: str) -> list[RowFilter]:
+    """Both ends count, and a blank one is left open."""
+    lower, upper = RowFilter(column, ">=", (low,)), RowFilter(column, "<=", (high,))
+    return [one for one in (lower, upper) if one.values[0].strip()]

@@ -1,0 +1,116 @@
+"""Prefixes and rows by how well they are predicted, from `examples` and `jensen`.
+
+Pass results less their withheld arms: every arm that one has is listed.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from core.drilldown.entries import prefix_listing, row_listing
+from core.drilldown.listing import Listing
+from core.protocol.settings import RowFilter
+from data import Refusal, Store
+
+MOST_FILTER_CHARACTERS = 10_000
+
+
+def error_column(arm: str) -> str:
+    return f"error_{arm}"
+
+
+def _per_arm(errors: xr.DataArray) -> dict[str, np.ndarray]:
+    arms = errors["arm"].values
+    return {error_column(arm): values for arm, values in zip(arms, errors.values, strict=True)}
+
+
+def all_prefixes(store: Store, examples: xr.Dataset | None, jensen: xr.Dataset | None) -> Listing:
+    """Every prefix, with whichever measures are known. Length is in tokens, else in characters."""
+    measures = {} if examples is None else _per_arm(examples["error"])
+    measures |= {} if jensen is None else {"gap": jensen["gap"].values}
+    measures |= {} if examples is None else {"spread": examples["spread"].values}
+    if "prefix_tokens" in store.row_variables and store.column("prefix_tokens").dtype.kind in "fiu":
+        measures["length"] = store.column("prefix_tokens")
+    elif "prefix_text" in store:
+        measures["length"] = np.array([len(str(text)) for text in store.column("prefix_text")])
+    measures |= {} if examples is None else {"rows": examples["n_scored"].values}
+    everything = np.arange(len(store.labels("prefix")))
+    return prefix_listing(store, everything, measures, None if examples is None else "rows")
+
+
+def all_rows(store: Store, examples: xr.Dataset | None) -> Listing:
+    """For a store that has no prefixes."""
+    measures = {} if examples is None else _per_arm(examples["row_error"])
+    return row_listing(store, np.arange(store.n_rows), measures)
+
+
+def rows_of(store: Store, examples: xr.Dataset | None, prefix: str) -> Listing:
+    """One prefix's rows, with the metadata that differs among them."""
+    if examples is None:
+        rows, measures = np.flatnonzero(store.entries("prefix") == position(store, prefix)), {}
+    else:
+        rows = np.flatnonzero(examples["row_prefix"].values == position(store, prefix))
+        measures = _per_arm(examples["row_error"].isel(row=rows))
+    return row_listing(store, rows, measures, ("query", "row"))
+
+
+def position(store: Store, prefix: str) -> int:
+    if "prefix_id" not in store or not len(at := np.flatnonzero(store.labels("prefix") == prefix)):
+        raise Refusal(f"{store.name} has no prefix {prefix!r:.60}. Choose one of its own.")
+    return int(at[0])
+
+
+def among_prefixes(examples: xr.Dataset, prefix: str) -> xr.Dataset:
+    """Every prefix's error, beside one prefix's own and how many fare worse."""
+    if "prefix" not in examples.dims or prefix not in examples.indexes["prefix"]:
+        raise Refusal(f"There is no prefix {prefix!r:.60} in this result. Choose the store's own.")
+    errors, own = examples["error"], examples[["error", "n_scored"]].sel(prefix=prefix, drop=True)
+    return examples[["error"]].assign(
+        own_error=own["error"],
+        own_rows=own["n_scored"],
+        median_error=errors.median("prefix"),
+        n_worse=(errors > own["error"]).sum("prefix"),
+    )
+
+
+def nearest_prefixes(store: Store, examples: xr.Dataset, prefix: str) -> Listing:
+    one = examples[["nearest_prefix", "prefix_distance"]].isel(prefix=position(store, prefix))
+    known = one["nearest_prefix"].values >= 0
+    near, distance = one["nearest_prefix"].values[known], one["prefix_distance"].values[known]
+    errors = _per_arm(examples["error"].isel(arm=[0], prefix=near))
+    return prefix_listing(store, near, {"distance": distance} | errors)
+
+
+def nearest_answers(store: Store, examples: xr.Dataset, row: int, arm: str) -> Listing:
+    """The real answers nearest to one arm's prediction for a row, nearest first."""
+    near = examples["nearest_row"].sel(arm=arm).values[row]
+    return row_listing(store, near[near >= 0], {})
+
+
+def as_row_filter(
+    whole: Listing, chosen: Listing, conditions: Sequence[RowFilter], rest: bool = False
+) -> list[RowFilter]:
+    """The filter that keeps the rows of the chosen entries or, with `rest`, of all the others.
+
+    It is the `conditions` where they are on the store's variables and alone made the choice.
+    """
+    if not 0 < len(chosen) < len(whole):
+        raise Refusal("Select some of the entries first: neither none, nor all.")
+    stored = [one._replace(variable=whole.metadata.get(one.variable) or "") for one in conditions]
+    if all(one.variable for one in stored) and len(whole.where(conditions)) == len(chosen):
+        if not rest:
+            return stored
+        if len(stored) == 1 and stored[0].operator == "in":
+            return [stored[0]._replace(operator="not in")]
+    if "prefix" not in whole.frame:
+        raise Refusal("These rows have no 'prefix_id' to filter by. Select a value of metadata.")
+    inside = whole.frame.index.isin(chosen.frame.index) != rest
+    fewer = inside.sum() <= len(whole) / 2
+    labels = tuple(whole.frame["prefix"][inside == fewer])
+    if sum(len(label) + 3 for label in labels) > MOST_FILTER_CHARACTERS:
+        raise Refusal(
+            f"That filter would name {len(labels):,} prefixes, too many for a link. Select fewer, "
+            "or select by metadata."
+        )
+    return [RowFilter("prefix_id", "in" if fewer else "not in", labels)]

@@ -1,0 +1,98 @@
+"""True and predicted answers along directions, and the examples of them that a page can show."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from core.numerics.device import sum_by
+from core.protocol.predictions import held_out
+from core.protocol.scores import Errors, rounding_variance
+from core.protocol.study import Study
+
+EXTREMES = 20
+ENDS = ("highest", "lowest")
+SAMPLED_ROWS = 800
+RUN_VALUES = 2**23
+
+
+def runs_of(study: Study, count: int) -> list[slice]:
+    """`count` directions in runs so short that their projections take little memory."""
+    size = max(4, RUN_VALUES // study.store.n_rows)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+@dataclass(frozen=True)
+class Projections:
+    """Of the scored rows: `truth` (n, k) and `predicted` (arms, n, k), less the mean answer."""
+
+    study: Study
+    truth: np.ndarray
+    predicted: np.ndarray
+
+    @classmethod
+    def along(cls, study: Study, directions: Any) -> "Projections":
+        """`directions` are as `HeldOut.projected` takes them."""
+        held = (held_out(study, arm, study.settings.map) for arm in study.arms)
+        pairs = [one.projected(directions) for one in held]
+        return cls(study, pairs[0][0], np.stack([predicted for _, predicted in pairs]))
+
+    @property
+    def total(self) -> float:
+        """The answers' squared deviations, summed over all rows and dimensions."""
+        study = self.study
+        return float(held_out(study, study.arms[0], study.settings.map).errors.sst.sum())
+
+    @property
+    def varies(self) -> np.ndarray:
+        rounding = rounding_variance(self.study, self.study.settings.target, self.total)
+        return (self.truth**2).sum(axis=0) > rounding
+
+    def errors(self) -> list[Errors]:
+        """Per arm."""
+        sst = self.truth**2 * self.varies
+        return [Errors((self.truth - predicted) ** 2, sst) for predicted in self.predicted]
+
+    def examples(self, dim: str, every_prefix: bool = False) -> xr.Dataset:
+        """A seeded sample of rows, and the rows and prefixes at both ends of each direction.
+
+        Values are in standard deviations of the true ones.
+        """
+        study, rows = self.study, self.study.split.scored
+        deviation = np.where(self.varies, np.sqrt((self.truth**2).mean(axis=0)), np.nan)
+        values = np.concatenate([self.truth[None], self.predicted]) / deviation
+        sample = study.rng("sample").permutation(len(rows))[:SAMPLED_ROWS]
+        found = {"deviation": (dim, deviation), "n_scored": len(rows)}
+        found |= _pair("sample", values[:, sample].astype(np.float16), ("sample", dim))
+        found |= _extremes("row", values, rows, dim)
+        coordinates = {"sample_row": ("sample", rows[sample]), "end": list(ENDS)}
+        if "prefix_id" in study.store:
+            labels, codes = study.store.labels("prefix"), study.store.entries("prefix")[rows]
+            present, codes, counts = np.unique(codes, return_inverse=True, return_counts=True)
+            means = np.stack([sum_by(one, codes, len(present)) for one in values]) / counts[:, None]
+            found |= _extremes("prefix", means, present, dim)
+            if every_prefix:
+                found |= _pair("prefix", means.astype(np.float32), ("prefix", dim))
+                coordinates["prefix"] = labels[present]
+        return xr.Dataset(found, coordinates)
+
+
+def joined_runs(study: Study, runs: list[xr.Dataset], dim: str, labels: Any) -> xr.Dataset:
+    result = xr.concat(runs, dim, data_vars="minimal", coords="minimal", compat="override")
+    return result.assign_coords({"arm": list(study.arms), dim: labels})
+
+
+def _pair(name: str, values: np.ndarray, dims: tuple[str, ...]) -> dict[str, Any]:
+    """`values` holds the truth, and then each arm's prediction."""
+    return {f"{name}_true": (dims, values[0]), f"{name}_predicted": (("arm", *dims), values[1:])}
+
+
+def _extremes(table: str, values: np.ndarray, positions: np.ndarray, dim: str) -> dict[str, Any]:
+    """The entries of highest and of lowest true value, the most extreme first. None is in both."""
+    count = max(1, min(EXTREMES, len(positions) // 2))
+    order = np.argsort(values[0], axis=0, kind="stable")
+    ends, dims = np.stack([order[::-1][:count], order[:count]]), ("end", f"{table}_place", dim)
+    at_ends = values[:, ends, np.arange(values.shape[2])].astype(np.float32)
+    chosen = {f"extreme_{table}": (dims, positions[ends].astype(np.int32))}
+    return chosen | _pair(f"extreme_{table}", at_ends, dims)

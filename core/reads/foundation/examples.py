@@ -1,0 +1,133 @@
+"""`examples`: each row's and prefix's error, and what lies nearest to them."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from core.numerics.device import squared_norms, to_numpy
+from core.numerics.neighbours import nearest
+from core.protocol.gaps import Clouds
+from core.protocol.map_gates import prediction_gates, prediction_seconds, prediction_tasks
+from core.protocol.predictions import held_out
+from core.protocol.scores import HeldOut
+from core.protocol.settings import MapSettings
+from core.protocol.states import batches
+from core.protocol.steps import Findings, read
+from core.protocol.study import Study
+
+NEAREST_ANSWERS = 3
+NEAREST_PREFIXES = 8
+MOST_CANDIDATES = 2**15
+FLOPS = 2e11
+
+
+def _seconds(study: Study) -> float:
+    n, dim = study.store.n_rows, study.store.dim
+    return prediction_seconds(study) + 3 * n * min(n, MOST_CANDIDATES) * dim / FLOPS
+
+
+@read(
+    "examples",
+    question="foundation",
+    asks="Which prefixes and rows are predicted worst, and what was predicted instead?",
+    settings=MapSettings,
+    builds_on=prediction_tasks,
+    seconds=_seconds,
+)
+def examples(study: Study) -> Findings:
+    """A row's error is ‖y - ŷ‖² over the mean of ‖y - ȳ‖², so an arm's mean error is 1 - R²."""
+    held = [held_out(study, arm, study.settings.map) for arm in study.arms]
+    variance = held[0].errors.sst.mean() or np.nan
+    errors = np.array([one.per_store_row(one.errors.sse / variance) for one in held])
+    pool = _candidates(study, study.split.scored)
+    found = [_nearest_answers(one, arm, pool) for arm, one in zip(study.arms, held, strict=True)]
+    result = xr.Dataset(
+        {
+            "row_error": (("arm", "row"), errors.astype(np.float32)),
+            "nearest_row": (("arm", "row", "answer_place"), np.array(found)),
+            "n_candidates": len(pool),
+        },
+        {"arm": list(study.arms)},
+    )
+    if "prefix_id" in study.store:
+        result = result.assign_coords(prefix=study.store.labels("prefix"))
+        result = result.assign(_per_prefix(study, errors) | _nearest_prefixes(study))
+        result.attrs["prefixes_compared_by"] = _prefix_arm(study)
+    return result, prediction_gates(study)
+
+
+def _candidates(study: Study, entries: np.ndarray) -> np.ndarray:
+    """All of them, or a seeded choice of as many as can be searched."""
+    if len(entries) <= MOST_CANDIDATES:
+        return entries
+    return study.rng("candidates").permutation(entries)[:MOST_CANDIDATES]
+
+
+def _nearest_answers(held: HeldOut, arm: str, pool: np.ndarray) -> np.ndarray:
+    """(store rows, places): the rows of `pool` whose answers lie nearest to each prediction."""
+    study, xp = held.study, held.study.device.xp
+    count = min(NEAREST_ANSWERS, len(pool))
+    found = np.full((study.store.n_rows, count), -1, np.int32)
+    answers = xp.concat([block - held.centre for _, block in study.answers.blocks(pool)])
+    for fold, rows, _, predicted in held.blocks():
+        study.progress(study.label, fold / len(study.split))
+        _, first, inverse = np.unique(
+            study.inputs(arm).entry[rows], return_index=True, return_inverse=True
+        )
+        found[rows] = pool[nearest(predicted[study.device.put(first)], answers, count)][inverse]
+    return found
+
+
+def _per_prefix(study: Study, errors: np.ndarray) -> dict[str, Any]:
+    entries, rows = study.store.entries("prefix"), study.split.scored
+    size = len(study.store.labels("prefix"))
+    counts = np.bincount(entries[rows], minlength=size)
+    sums = np.array([np.bincount(entries[rows], one[rows], size) for one in errors])
+    spread, clouds = np.full(size, np.nan), Clouds.of(study)
+    if len(clouds.prefixes):
+        within = np.concatenate(clouds.rows)
+        spread[entries[within]] = clouds.spreads()[clouds.at[within]]
+    return {
+        "row_prefix": ("row", entries.astype(np.int32)),
+        "n_scored": ("prefix", counts),
+        "error": (("arm", "prefix"), sums / np.where(counts > 0, counts, np.nan)),
+        "spread": ("prefix", spread),
+    }
+
+
+def _prefix_arm(study: Study) -> str:
+    return "prefix_end" if "prefix_end" in study.store else "query_averaged"
+
+
+def _nearest_prefixes(study: Study) -> dict[str, Any]:
+    """Among the prefixes that the filter keeps. Equal ones count once, and never as neighbours.
+
+    Distances are in units of the root mean square distance between two prefixes.
+    """
+    rows = np.concatenate([study.rows.fit, study.rows.eval_only])
+    entries, inputs = study.store.entries("prefix"), study.inputs(_prefix_arm(study))
+    _, first, group = np.unique(study.rows.prefix[rows], return_index=True, return_inverse=True)
+    pool = _candidates(study, np.arange(len(first)))
+    table, count = inputs.take(rows[first[pool]]), min(NEAREST_PREFIXES, len(pool) - 1)
+    typical = np.sqrt(2 * to_numpy(table).var(axis=0, dtype=np.float64).sum()) or np.nan
+    near, distance = np.empty((len(first), count), int), np.empty((len(first), count))
+    for some in batches(np.arange(len(first)), inputs.dim):
+        states = inputs.take(rows[first[some]])
+        found = nearest(states, table, count + 1)
+        others = np.argsort(pool[found] == some[:, None], axis=1, kind="stable")[:, :count]
+        near[some] = np.take_along_axis(found, others, axis=1)
+        for place, column in enumerate(near[some].T):
+            distance[some, place] = np.sqrt(squared_norms(states - table[study.device.put(column)]))
+    shape, dims = (len(study.store.labels("prefix")), count), ("prefix", "prefix_place")
+    positions, distances = np.full(shape, -1, np.int32), np.full(shape, np.nan, np.float32)
+    _, one_each = np.unique(entries[rows], return_index=True)
+    at, own = entries[rows[one_each]], group[one_each]
+    positions[at], distances[at] = entries[rows[first[pool[near[own]]]]], distance[own] / typical
+    equal = np.zeros(shape[0], int)
+    equal[at] = np.bincount(own)[own] - 1
+    return {
+        "nearest_prefix": (dims, positions),
+        "prefix_distance": (dims, distances),
+        "n_equal": ("prefix", equal),
+    }

@@ -1,0 +1,24 @@
+"""`mean-answer`: the mean answer state of the rows that pass the filter."""
+
+import numpy as np
+import xarray as xr
+
+from core.protocol.rows import matching
+from core.protocol.steps import Findings, read
+from core.protocol.study import Study
+from data import Refusal
+
+
+@read("mean-answer", question="foundation", asks="What is the mean answer of these rows?")
+def mean_answer(study: Study) -> Findings:
+    """Streams the store, and fits nothing. The difference of two is a direction."""
+    store, kept = study.store, np.ones(study.store.n_rows, bool)
+    for row_filter in study.settings.filter:
+        kept &= matching(store, row_filter)
+    if not kept.any():
+        raise Refusal("The row filter matches no row. Loosen it.")
+    total = np.zeros(store.dim)
+    for start, block in store.blocks(study.settings.target, study.layer):
+        study.progress(study.label, start / store.n_rows)
+        total += block[kept[start : start + len(block)]].sum(axis=0, dtype=np.float64)
+    return xr.Dataset({"mean": ("dim", total / kept.sum()), "n_rows": kept.sum()}), []

@@ -1,0 +1,26 @@
+"""`trait-examples`: the rows and prefixes behind each trait's R²."""
+
+from core.protocol.map_gates import prediction_gates, prediction_seconds, prediction_tasks
+from core.protocol.projections import Projections, joined_runs, runs_of
+from core.protocol.settings import MapSettings
+from core.protocol.steps import TRAITS, Findings, read
+from core.protocol.study import Study
+
+
+@read(
+    "trait-examples",
+    question="foundation",
+    asks="Which rows and prefixes show each trait most, and were they predicted to?",
+    settings=MapSettings,
+    needs=TRAITS,
+    builds_on=prediction_tasks,
+    seconds=prediction_seconds,
+)
+def trait_examples(study: Study) -> Findings:
+    names, traits = study.traits
+    runs = []
+    for run in study.each(runs_of(study, len(names))):
+        along = Projections.along(study, traits[:, run])
+        r2 = ("arm", "trait"), [errors.r2 for errors in along.errors()]
+        runs.append(along.examples("trait", every_prefix=True).assign(r2=r2))
+    return joined_runs(study, runs, "trait", names), prediction_gates(study)

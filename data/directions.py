@@ -1,0 +1,116 @@
+"""A visitor's own direction: read from an uploaded file, and taken off a store again."""
+
+import io
+import re
+import shutil
+from pathlib import Path, PurePath
+
+import numpy as np
+import xarray as xr
+
+from data import attachments
+from data.attach import PathLike, attach
+from data.bank import Bank
+from data.errors import StoreError
+from data.schema import STATES
+from data.store import Store, open_store
+
+MOST_BYTES = 4 * 2**20
+DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+
+
+def read_direction(name: str, content: bytes, store: Store) -> np.ndarray:
+    """The numbers of a .npy or CSV file, as (d,) or as (layers, d)."""
+    readers = {".npy": _npy, ".csv": _csv}
+    suffix, shape = PurePath(name).suffix.lower(), (len(store.layers), store.dim)
+    if suffix not in readers:
+        raise StoreError(f"{name!r:.60} is not named .npy or .csv. Save it as one of those.")
+    if len(content) > MOST_BYTES:
+        raise StoreError(f"{name!r:.60} is over {MOST_BYTES // 2**20} MB. Give one direction.")
+    values = readers[suffix](content, f"{name!r:.60}")
+    if values.size == store.dim == max(values.shape, default=1):
+        return values.ravel()
+    if values.shape == shape:
+        return values
+    raise StoreError(
+        f"{name!r:.60} holds numbers of shape {values.shape}. Give {store.dim:,} numbers in one "
+        f"row or column, or one such row for each of the store's {shape[0]} layers, with no "
+        "header and no index."
+    )
+
+
+def _npy(content: bytes, name: str) -> np.ndarray:
+    """Straight from the bytes, so that no header can claim memory or bring a pickle."""
+    file, npy = io.BytesIO(content), np.lib.format
+    try:
+        first = npy.read_magic(file) == (1, 0)
+        shape, by_column, dtype = (
+            npy.read_array_header_1_0 if first else npy.read_array_header_2_0
+        )(file)
+        if dtype.kind not in "fiu":
+            raise ValueError(f"it holds {dtype}")
+        return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if by_column else "C")
+    except Exception as error:  # the header is Python text, and its parser raises many kinds
+        raise StoreError(
+            f"{name} is not a whole .npy file of real numbers ({error!s:.80}). Save it again "
+            "with numpy.save."
+        ) from None
+
+
+def _csv(content: bytes, name: str) -> np.ndarray:
+    try:
+        lines = content.decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise StoreError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+    separator = next((mark for mark in ";\t," if any(mark in line for line in lines)), None)
+    rows = []
+    for number, line in enumerate(lines, 1):
+        cells = [cell.strip().strip('"') for cell in line.rstrip(",;\t ").split(separator)]
+        if not any(cells):
+            continue
+        if wrong := [cell for cell in cells if not DECIMAL.fullmatch(cell)]:
+            raise StoreError(
+                f"{name}, line {number}: {wrong[0]!r:.40} is not a number. Give numbers alone, "
+                "with a decimal point, and no header."
+            )
+        rows.append(np.array(cells, float))
+    if len({len(row) for row in rows}) != 1:
+        raise StoreError(f"{name} is empty, or its lines differ in length. Give equal lines.")
+    if len(rows) > 1 and len(rows[0]) > 2 and (np.diff(rows[0]) == 1).all():
+        raise StoreError(f"{name}, line 1 numbers the columns. Save it with no header.")
+    return np.stack(rows)
+
+
+def added_traits(store: Store, results: PathLike | None = None) -> list[str]:
+    """Those that only the results folder holds: neither the store's own, nor shipped beside it."""
+    if "traits" not in store.attached or store.attached["traits"].path != _added(store, results):
+        return []
+    others = [
+        path
+        for path in attachments.paths_for(store.path, results)
+        if path != _added(store, results)
+    ]
+    bare = Store(store.path, store.name, others)
+    own = set(bare.labels("trait")) if "traits" in bare else set()
+    return [name for name in store.labels("trait") if name not in own]
+
+
+def remove_trait(store: Store, name: str, results: PathLike | None = None) -> None:
+    """Take off one of `added_traits`. With the last of them goes the attachment."""
+    with Bank.at(results).lock("attach-traits"):
+        opened = open_store(store, results).reopened()
+        if name not in (added := added_traits(opened, results)):
+            raise StoreError(f"{name!r:.60} is not a trait that was added here, so it stays.")
+        if len(added) == 1:
+            shutil.rmtree(_added(opened, results))
+            return
+        kept = opened.labels("trait") != name
+        directions = np.stack([opened.states("traits", layer)[kept] for layer in opened.layers])
+        rest = xr.Dataset(
+            {"traits": (STATES["traits"], directions)}, {"trait": opened.labels("trait")[kept]}
+        )
+        attach(opened, "traits", rest, results=results, overwrite=True)
+
+
+def _added(store: Store, results: PathLike | None) -> Path:
+    return attachments.folder_in(results, store.path) / "traits.zarr"
