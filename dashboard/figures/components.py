@@ -13,6 +13,7 @@ from dashboard.figures import (
     rule,
     scatter,
 )
+from dashboard.figures.kit.targets import opening_directions
 
 SHARE = "The component's share of the answers' variance"
 R2 = "Held-out R²"
@@ -20,6 +21,7 @@ HALF = 0.5
 
 
 def _against_variance(result: xr.Dataset) -> Figure:
+    result = opening_directions(result, "component", "component")
     share, r2 = result["variance_share"], result["r2"].transpose("arm", "component")
     hover = {"Noise ceiling": result["ceiling"], "Share of the error": result["error_share"]}
     figure = scatter(share, r2, SHARE, R2, by="arm", hover=hover, logx=True) * rule(y=0)

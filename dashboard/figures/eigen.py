@@ -25,6 +25,7 @@ from dashboard.figures import (
     scatter,
     span,
 )
+from dashboard.figures.kit.targets import opening_directions
 
 REAL, IMAGINARY = "Real part", "Imaginary part"
 WITHHELD = "withheld"
@@ -42,6 +43,7 @@ def _spectra(result: xr.Dataset) -> Figure:
 
 def _plane(arm: xr.Dataset) -> Figure:
     modes, look = arm.isel(mode=slice(arm["rank"].item())), look_of(arm["arm"])
+    modes = opening_directions(modes, "mode", "mode", only=modes["certified"])
     looks = {True: look.named(""), False: look.named("", hollow=True)}
     hover = {"Move": "move", "Residual": "residual", "Held-out R²": "mode_r2"}
     points = scatter(
@@ -82,7 +84,7 @@ def _pseudospectrum(arm: xr.Dataset) -> Figure:
 
 def _singular_values(arm: xr.Dataset) -> Figure:
     values = arm["singular_value"].assign_coords(component=arm["component"] + 1)
-    kept = values[: max(1, arm["rank"].item())]
+    kept = opening_directions(values[: max(1, arm["rank"].item())], "component", "written")
     return lines(kept, "Singular value", x="component", logx=True, logy=bool(arm["rank"]))
 
 

@@ -16,6 +16,7 @@ from dashboard.figures import (
     rule,
     scatter,
 )
+from dashboard.figures.kit.targets import opening_directions
 
 ENERGY = "Interaction variance along the direction"
 
@@ -65,7 +66,7 @@ def _traits_reading(result: xr.Dataset) -> str:
 
 def _components(result: xr.Dataset) -> Figure:
     return lines(
-        result["component_energy"],
+        opening_directions(result["component_energy"], "component", "component"),
         ENERGY,
         x="component",
         xlabel="Answer component, by falling variance",

@@ -15,6 +15,7 @@ from dashboard.figures import (
     scatter,
     span,
 )
+from dashboard.figures.kit.targets import opening_directions
 from dashboard.figures.ladder import RUNG_PHRASES
 
 LOOKS = {
@@ -92,6 +93,7 @@ def _share(result: xr.Dataset, name: str, dim: str) -> xr.DataArray:
 
 def _directions(result: xr.Dataset) -> Figure:
     result = result.assign_coords(component=result["component"] + 1)
+    result = opening_directions(result, "component", "component")
     figures = {
         "Answer components": lines(
             _share(result, "gap", "component"),

@@ -3,6 +3,7 @@
 import xarray as xr
 
 from dashboard.figures import CEILING, NULL, Card, Figure, dots, look_of, number, rule
+from dashboard.figures.kit.targets import OPENS
 
 WHOLE = "Whole operator"
 COMPONENTS_SHOWN = 5
@@ -17,10 +18,13 @@ def _rows(result: xr.Dataset, measure: str) -> xr.DataArray:
     """The whole operator, then what it reads for the top components and for each trait."""
     top = result[f"component_{measure}"][:COMPONENTS_SHOWN].to_series()
     rows = {WHOLE: float(result[measure])} | {f"Component {k}": value for k, value in top.items()}
+    targets = ["", *(f"direction=component.{k}" for k in top.index)]
     if "trait" in result.dims:
         traits = result[f"trait_{measure}"].to_series()
         rows |= {f"Trait: {name}": value for name, value in traits.items()}
-    return xr.DataArray(list(rows.values()), {"direction": list(rows)})
+        targets += [f"trait={name}" for name in traits.index]
+    named = {"direction": list(rows), OPENS: ("direction", targets)}
+    return xr.DataArray(list(rows.values()), named, "direction")
 
 
 def _cosines(result: xr.Dataset) -> Figure:

@@ -20,6 +20,7 @@ from dashboard.figures import (
     rule,
     scatter,
 )
+from dashboard.figures.kit.targets import opening_directions
 
 PARTS = {
     "trait_kept_share": LINEAR.named("Read"),
@@ -29,6 +30,8 @@ PARTS = {
 
 
 def _gains(arm: xr.Dataset) -> Figure:
+    # Where inputs vary along every direction, these are the operator's own read directions.
+    arm = opening_directions(arm, "component", "read", only=arm["n_unseen"] == 0)
     return scatter(
         arm["variance_share"],
         arm["gain"],

@@ -19,6 +19,7 @@ from dashboard.figures import (
     per_arm,
 )
 from dashboard.figures.channels import MATCHED
+from dashboard.figures.kit.targets import opening_directions
 
 SHOWN_DIRECTIONS = 8
 SIDES = {"read_cosine": "reads", "written_cosine": "writes"}
@@ -28,7 +29,8 @@ GAIN = "Singular value"
 def _spectrum(arm: xr.Dataset) -> Figure:
     axis: dict[str, Any] = {"x": "component", "xlabel": "Direction", "logx": True}
     arm = arm.isel(component=slice(int(arm["rank"])))
-    values, matched = arm["singular_value"], arm["matched_singular_value"]
+    values = opening_directions(arm["singular_value"], "component", "written")
+    matched = arm["matched_singular_value"]
     figure = lines(
         values,
         GAIN,
@@ -37,7 +39,11 @@ def _spectrum(arm: xr.Dataset) -> Figure:
         hover={"As the shuffles are computed": arm["reduced_singular_value"]},
         **axis,
     )
-    return figure if matched.equals(values) else lines(matched, GAIN, look=MATCHED, **axis) * figure
+    return (
+        figure
+        if matched.equals(arm["singular_value"])
+        else lines(matched, GAIN, look=MATCHED, **axis) * figure
+    )
 
 
 def _reading(result: xr.Dataset) -> str:
@@ -62,7 +68,7 @@ def _against_traits(result: xr.Dataset) -> Figure:
     largest = float(np.abs(arm[list(SIDES)].to_dataarray()).max())
     figures = {
         f"{name_of(arm['arm'])} {verb}": heatmap(
-            arm[name],
+            opening_directions(arm[name], "direction", name.removesuffix("_cosine")),
             "Cosine",
             x="direction",
             y="trait",

@@ -22,6 +22,7 @@ from dashboard.figures import (
     rule,
     scatter,
 )
+from dashboard.figures.kit.targets import opening_directions
 
 VERDICTS = {
     "maintained": LINEAR.named("Maintained"),
@@ -103,6 +104,7 @@ def _preservation(result: xr.Dataset, singular: xr.Dataset | None) -> Figure:
         figure = scatter(arm["cosine"], arm["gain"], *AXES, by=arm["verdict"], looks=VERDICTS)
         if (top := _directions(arm, singular)) is not None:
             look = NULL.named("Top singular directions", marker="circle", hollow=True)
+            top = opening_directions(top, "direction", "read")
             figure = scatter(top["cosine"], top["gain"], *AXES, look=look) * figure
         figure *= rule(y=float(arm["discarded_below"]), look=NULL.named("Discarded below"))
         bar = result.attrs["least_cosine"]

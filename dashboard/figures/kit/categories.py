@@ -12,10 +12,12 @@ import holoviews as hv
 import numpy as np
 import xarray as xr
 
+from dashboard.figures.kit import values as plotted
 from dashboard.figures.kit.card import Figure
 from dashboard.figures.kit.curves import Looks, own_look
 from dashboard.figures.kit.layers import (
     Hover,
+    clickable,
     described,
     flat,
     marker_style,
@@ -34,6 +36,7 @@ from dashboard.figures.kit.looks import (
     Look,
     series_look,
 )
+from dashboard.figures.kit.targets import COLUMN_OPENS
 from dashboard.figures.kit.words import literal, number, span
 
 MOST_NAME_CHARACTERS = 32
@@ -41,6 +44,7 @@ MOST_ANNOTATED_COLUMNS = 12
 Limits = tuple[float | None, float | None]
 
 
+@plotted.holds(plotted.of_rows)
 def dots(
     values: xr.DataArray,
     label: str,
@@ -144,6 +148,7 @@ def _rows(names: list[str], row_height: int, below: int = 50) -> dict[str, Any]:
     }
 
 
+@plotted.holds(plotted.of_rows)
 def bars(
     values: xr.DataArray,
     label: str,
@@ -171,6 +176,7 @@ def bars(
     return overlaid(layers, label, "", padding=(0.02, 0), **_rows(names_along(values, along), 32))
 
 
+@plotted.holds(plotted.of_heatmap)
 def heatmap(
     values: xr.DataArray,
     label: str,
@@ -197,6 +203,7 @@ def heatmap(
     low = (-high if diverging else 0.0) if limits[0] is None else limits[0]
     corners = {"x": across - 0.5, "y": up - 0.5, "x1": across + 0.5, "y1": up + 0.5}
     tips = described(cells, {label: cells, **(hover or {})})
+    tips |= clickable(cells, x, column=COLUMN_OPENS)
     boxes = with_hover(hv.Rectangles, corners | {("value", literal(label)): shades}, tips).opts(
         color="value",
         cmap=hv.plotting.util.polylinear_gradient(

@@ -12,9 +12,11 @@ import holoviews as hv
 import numpy as np
 import xarray as xr
 
+from dashboard.figures.kit import values as plotted
 from dashboard.figures.kit.card import Figure
 from dashboard.figures.kit.layers import (
     Hover,
+    clickable,
     described,
     flat,
     heading,
@@ -32,6 +34,7 @@ MOST_SCATTERED_POINTS = 5000
 Looks = Mapping[Any, Look] | None
 
 
+@plotted.holds(plotted.of_lines)
 def lines(
     values: xr.DataArray,
     label: str,
@@ -47,26 +50,36 @@ def lines(
     hover: Hover | None = None,
     logx: bool = False,
     logy: bool = False,
+    least: float | None = None,
+    evenly: bool = False,
 ) -> Figure:
     """`values` against their numeric coordinate `x`.
 
     `band` is their interval, with a dimension `bound`. `null` is a grey band if it has that
     dimension, else a dashed line; one that has `by` is drawn for each series, in its colour.
+    Whatever lies below `least` is drawn at it. `evenly` gives each `x` the same room.
     """
-    xlabel, across = xlabel or heading(x), values[x].values
+    xlabel, true_x = xlabel or heading(x), values[x].values
+    across = np.arange(len(true_x)) if evenly else true_x
+
+    def placed(array: xr.DataArray) -> xr.DataArray:
+        array = array if least is None else array.clip(min=least)
+        return array.sel({x: true_x}).assign_coords({x: across}) if evenly else array
+
     under, over = [], []
+    null = None if null is None else placed(null)
     if null is not None and by not in null.dims:
         under.append(_null(null, x, NULL.named(null_name), logy))
     for own, of in series(values, by, looks, look or own_look(values)):
-        y = _positive(of(values), logy)
+        true_y, y = of(values), _positive(placed(of(values)), logy)
         if null is not None and by in null.dims:
             under.append(_null(of(null), x, own.named(""), logy))
         tips: dict[str, Any] = {"Series": [own.name] * y.size} if own.name else {}
-        tips |= {xlabel: across, label: y.values}
+        tips |= {xlabel: true_x, label: true_y.values} | clickable(true_y)
         if band is not None:
-            under.append(_band(of(band), x, own.named(""), logy))
+            under.append(_band(placed(of(band)), x, own.named(""), logy))
             tips |= {"From": of(band).isel(bound=0).values, "To": of(band).isel(bound=1).values}
-        tips |= {name: flat(of(column), y) for name, column in (hover or {}).items()}
+        tips |= {name: flat(of(column), true_y) for name, column in (hover or {}).items()}
         columns, marked = (
             {("x", xlabel): across, ("y", label): y.values},
             y.size <= MOST_MARKED_POINTS,
@@ -80,8 +93,10 @@ def lines(
     if null is not None and by in null.dims:  # an empty one, for the legend
         under.append(_null(of(null) * np.nan, x, NULL.named(null_name), logy))
     axes: dict[str, Any] = {"logx": logx, "logy": logy, "padding": (0.03, 0.07)}
-    if across.dtype.kind in "iu" and _evenly_spread(np.log(across + 1) if logx else across):
-        axes["xticks"] = [(int(place), f"{place:,}") for place in across]
+    if evenly or (
+        across.dtype.kind in "iu" and _evenly_spread(np.log(across + 1) if logx else across)
+    ):
+        axes["xticks"] = [(int(at), f"{true:,}") for at, true in zip(across, true_x, strict=True)]
     return overlaid([*under, *over], xlabel, label, **axes)
 
 
@@ -114,6 +129,7 @@ def _null(null: xr.DataArray, x: str, look: Look, log: bool) -> Figure:
     return curve.opts(color=look.color, line_dash="dashed", line_width=1.25)
 
 
+@plotted.holds(plotted.of_scatter)
 def scatter(
     x: xr.DataArray,
     y: xr.DataArray,
@@ -161,6 +177,7 @@ def scatter(
     return overlaid(layers, xlabel, ylabel, logx=logx, logy=logy, padding=0.06)
 
 
+@plotted.holds(plotted.of_histogram)
 def histogram(
     values: xr.DataArray,
     label: str,

@@ -10,6 +10,7 @@ import xarray as xr
 
 from dashboard.figures.kit.card import Figure
 from dashboard.figures.kit.looks import ARM_DIMS, MUTED, PAPER, Look, name_of, series_look
+from dashboard.figures.kit.targets import COLUMN_OPENS, OPENS, targets_of
 from dashboard.figures.kit.words import literal, number
 
 Hover = Mapping[str, xr.DataArray]
@@ -41,13 +42,23 @@ def described(values: xr.DataArray, hover: Hover) -> dict[str, Any]:
         for dim in values.dims
         if dim in values.coords and values[dim].dtype.kind != "f"
     }
-    return {name: flat(column, values) for name, column in {**places, **hover}.items()}
+    tips = {name: flat(column, values) for name, column in {**places, **hover}.items()}
+    return tips | clickable(values)
+
+
+def clickable(values: xr.DataArray, *dims: Any, column: str = OPENS) -> dict[str, np.ndarray]:
+    """What each entry opens, as a hover line that `with_hover` does not show."""
+    targets = targets_of(values, *dims)
+    return {} if targets is None else {column: flat(targets, values)}
 
 
 def with_hover(
     kind: Any, columns: Mapping[Any, Any], hover: Mapping[str, Any], label: str = ""
 ) -> Figure:
     """An element of these columns, its own first. `hover` is shown as text, by its headings."""
+    hidden = (OPENS, COLUMN_OPENS)
+    columns = {**columns, **{name: hover[name] for name in hidden if name in hover}}
+    hover = {name: column for name, column in hover.items() if name not in hidden}
     texts = {f"hover{at}": _texts(column) for at, column in enumerate(hover.values())}
     dims = [hv.Dimension(key) for key in [*columns, *texts]]
     data = dict(zip((dim.name for dim in dims), [*columns.values(), *texts.values()], strict=True))

@@ -1,0 +1,112 @@
+"""Cards about one prefix, and the scatter of any two columns of a table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from core.drilldown.directions import prefix_traits
+from core.drilldown.prefixes import among_prefixes
+from dashboard.figures import (
+    CEILING,
+    LINEAR,
+    NONLINEAR,
+    Card,
+    Figure,
+    Look,
+    arm_phrase,
+    counted,
+    dots,
+    histogram,
+    name_of,
+    number,
+    rule,
+    scatter,
+)
+from dashboard.figures.kit.targets import opening
+
+LEFT_OUT = Look("Not selected", "#B4BCC4")
+THIS = NONLINEAR.named("This prefix", dash="solid")
+
+
+def column_scatter(
+    shown: pd.DataFrame, chosen: np.ndarray, key: str, axes: Sequence[tuple[str, str]]
+) -> Figure:
+    """A point per line, which opens its entry of the column `key`. `axes` are (column, label)."""
+    (x, xlabel), (y, ylabel) = axes
+    points = xr.Dataset({name: ("entry", shown[name].to_numpy(float)) for name in (x, y)})
+    points = opening(points, "entry", key, shown[key].to_numpy())
+    order = np.argsort(chosen, kind="stable")  # so that the chosen lie on top
+    points = points.assign(
+        name=("entry", shown[key].astype(str).to_numpy(object)), chosen=("entry", chosen)
+    ).isel(entry=order)
+    looks = {False: LEFT_OUT, True: LINEAR.named("" if chosen.all() else "Selected")}
+    hover = {key.capitalize(): points["name"]}
+    return scatter(
+        points[x], points[y], xlabel, ylabel, by=points["chosen"], looks=looks, hover=hover
+    )
+
+
+def _errors(result: xr.Dataset) -> Figure:
+    first = result.isel(arm=0)
+    label = f"Error of {arm_phrase(first['arm'])}"
+    figure = histogram(first["error"], label, counts="Prefixes")
+    own = float(first["own_error"])
+    return figure * rule(x=own, look=THIS) if np.isfinite(own) else figure
+
+
+def _errors_reading(result: xr.Dataset) -> str:
+    first = result.isel(arm=0)
+    if first["own_error"].isnull():
+        return "None of its rows is scored under these settings, so it has no error."
+    return (
+        f"{name_of(first['arm'])} predicts its {counted(result['own_rows'], 'scored row')} with "
+        f"an error of {number(first['own_error'])}, where the median prefix has "
+        f"{number(first['median_error'])}; {int(first['n_worse']):,} of "
+        f"{counted(first['error'].count(), 'prefix', 'prefixes')} fare worse."
+    )
+
+
+def _traits(one: xr.Dataset) -> Figure:
+    return dots(
+        one["prefix_predicted"],
+        "Mean over its rows, in standard deviations",
+        by="arm",
+        marks={CEILING.named("True"): one["prefix_true"]},
+    ) * rule(x=0)
+
+
+def _traits_reading(one: xr.Dataset) -> str:
+    if one["prefix_true"].isnull().all():
+        return "The answers vary along none of the traits."
+    top = one.isel(arm=0).sel(trait=abs(one["prefix_true"]).idxmax())
+    return (
+        f"Its answers stand out most on “{top['trait'].item()}”, at "
+        f"{number(top['prefix_true'], signed=True)} deviations from the mean; "
+        f"{arm_phrase(top['arm'])} predicts {number(top['prefix_predicted'], signed=True)}."
+    )
+
+
+CARDS = [
+    Card(
+        name="prefix-errors",
+        read="examples",
+        about="prefix",
+        query=lambda _, result, prefix: among_prefixes(result, prefix),
+        asks="How well is it predicted, among all prefixes?",
+        draw=_errors,
+        reading=_errors_reading,
+        note="An error of 0 is a perfect prediction, and 1 is that of guessing the mean answer on "
+        "an average row.",
+    ),
+    Card(
+        name="prefix-traits",
+        read="trait-examples",
+        about="prefix",
+        query=lambda _, result, prefix: prefix_traits(result, prefix),
+        asks="Which traits do its answers show, and which were predicted?",
+        draw=_traits,
+        reading=_traits_reading,
+    ),
+]
