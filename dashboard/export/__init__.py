@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from core.jobs.request import BankLike, Request, StoreLike
-from dashboard.export.build import Outcome, build, named, source_of
+from dashboard.export.building import Outcome, build, named, source_of
 from dashboard.export.exhibit import Exhibit
 from dashboard.export.orders import FigureSet, read_figure_set
 from dashboard.export.style import read_style

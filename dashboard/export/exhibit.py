@@ -96,7 +96,7 @@ class Exhibit:
         if content.card.table is not None and content.result is None:
             return pd.DataFrame({"Withheld": [footnote_of([content])]})
         rows = content.table()
-        return rows if rows is None else rows.map(lambda v: in_full(v) if isinstance(v, str) else v)
+        return None if rows is None else rows.apply(_whole_texts)
 
     def _stems(self) -> list[str]:
         more = range(2, len(self.sheets) + 1)
@@ -157,12 +157,14 @@ class Exhibit:
         }
 
     def _repr_html_(self) -> str:
-        width = self.sheets[0].get_figwidth() * 120
-        images = "".join(
-            f'<img width="{width:.0f}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
-            for png in self.figure_files("png").values()
-        )
-        return f'<div class="tex2jax_ignore mathjax_ignore">{images}<p>{escape(self.caption)}</p></div>'
+        start = f'<img width="{self.sheets[0].get_figwidth() * 120:.0f}" src="data:image/png;base64'
+        pngs = (base64.b64encode(png).decode() for png in self.figure_files("png").values())
+        images = "".join(f'{start},{png}">' for png in pngs)
+        return f'{images}<p class="tex2jax_ignore mathjax_ignore">{escape(self.caption)}</p>'
+
+
+def _whole_texts(column: pd.Series) -> pd.Series:
+    return column.map(lambda cell: in_full(cell) if isinstance(cell, str) else cell)
 
 
 def _provenance(result: xr.Dataset) -> dict[str, Any]:

@@ -145,13 +145,13 @@ def height_of(panel: Panel, width: float, names: tuple[str, ...]) -> float:
     texts += [type_.height(fitted_cell(text, panel, width)) for text in cells]
     least = max(texts) + (2 if max(texts) > type_.line else 0.3)
     liked = ((panel.height or 0) - 50) * POINTS_PER_PIXEL
-    liked = 13.0 * len(names) if panel.shaded else min(liked, 26.0 * len(names))
+    liked = 12.0 * len(names) if panel.shaded else min(liked, 26.0 * len(names))
     return max(least * len(names), min(liked, MOST_ROWS_HEIGHT), 48.0 if panel.shaded else 26.0)
 
 
 def ticked_up(scale: Scale, axis: Axis, height: float) -> Scale:
     line = Type.of("ytick.labelsize").line
-    return ticked(scale, axis, height, lambda _: 1.5 * line)
+    return ticked(scale, axis, height, lambda _: 1.8 * line)
 
 
 def ticked_across(scale: Scale, panel: Panel, width: float) -> tuple[Scale, bool]:
@@ -160,7 +160,7 @@ def ticked_across(scale: Scale, panel: Panel, width: float) -> tuple[Scale, bool
     if _is_numbered(panel):
         axis = replace(axis, names=tuple(str(at + 1) for at in range(len(axis.names or ()))))
     if panel.shaded is None or not axis.names or all(map(str.isdigit, axis.names)):
-        return ticked(scale, axis, width, lambda label: type_.width(label) + 1.5 * GAP), False
+        return ticked(scale, axis, width, lambda label: type_.width(label) + (1.5 if axis.ticks else 3) * GAP), False
     room = width / len(axis.names) - GAP
     words = tuple(" ".join(axis.names).replace("-", "- ").split())
     turned = _widest(words, "xtick.labelsize") > room

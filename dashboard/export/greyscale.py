@@ -7,7 +7,10 @@ from itertools import cycle
 from dashboard.figures.kit.looks import ARM_LOOKS
 from dashboard.figures.kit.screen import LegendEntry
 
-SPARE_MARKERS = ("circle", "square", "triangle", "diamond", "inverted_triangle", "hex", "star")
+SPARE_MARKERS = (
+    *("circle", "square", "triangle", "diamond", "inverted_triangle", "star"),
+    *("plus", "left", "right", "saltire"),
+)
 HATCHES = (None, "//////", "......", "\\\\\\\\\\\\", "xxxxxx")
 
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import xarray as xr
@@ -42,27 +42,37 @@ HEADLINES = {
 
 
 def macros_of(name: str, content: Content) -> dict[str, str]:
-    """\\epsMapsRTwoContext and the like. A withheld number is still defined, and says so."""
-    macros = {}
-    for variable in HEADLINES.get(content.card.name, ()):
-        for source in (one for one in (variable, f"{variable}_interval") if one in content.whole):
-            for key, text in _entries(content, source):
-                macros[macro_name(name, variable) + key] = text
-    return macros
+    """\\epsMapsRTwoContext and the like. A withheld number is still defined, and says so.
+
+    Names that would be spelt alike end in letters that depend on the name alone.
+    """
+    entries = {
+        (variable, *keys): text
+        for variable in HEADLINES.get(content.card.name, ())
+        for source in (variable, f"{variable}_interval")
+        if source in content.whole
+        for keys, text in _entries(content, source)
+    }
+    spelt = {words: macro_name(name, *words) for words in entries}
+    counts = Counter(spelt.values())
+    return {
+        macro if counts[macro] == 1 else macro + _fingerprint(words): entries[words]
+        for words, macro in spelt.items()
+    }
 
 
 def macro_name(*words: str) -> str:
-    return "eps" + "".join(map(_letters, words))
+    return "eps" + "".join(_letters(word) or _fingerprint(word) for word in words)
 
 
-def _entries(content: Content, variable: str) -> Iterator[tuple[str, str]]:
+def _entries(content: Content, variable: str) -> Iterator[tuple[list[str], str]]:
     values = content.whole[variable]
-    values = values.transpose(..., *({"bound"} & set(values.dims)))
+    values = values.transpose(*sorted(values.dims, key=lambda dim: (dim == "bound", dim != "arm")))
     allowed = _allowed(content, values).values
-    keys = [_distinct(map(str, values[dim].values)) for dim in values.dims]
+    labels = [values[dim].values.astype(str).tolist() for dim in values.dims]
     for at in np.ndindex(values.shape):
-        key = "".join(names[one] for names, one in zip(keys, at, strict=True))
-        yield key, escaped(number(values.values[at], 3)) if allowed[at] else WITHHELD
+        keys = [names[one] for names, one in zip(labels, at, strict=True)]
+        yield keys, escaped(number(values.values[at], 3)) if allowed[at] else WITHHELD
 
 
 def _allowed(content: Content, values: xr.DataArray) -> xr.DataArray:
@@ -76,18 +86,8 @@ def _allowed(content: Content, values: xr.DataArray) -> xr.DataArray:
     return allowed
 
 
-def _distinct(names: Iterable[str]) -> list[str]:
-    """Names that would be spelt alike are told apart by letters that depend on the name alone."""
-    spelt = {name: _letters(name) for name in names}
-    counts = Counter(spelt.values())
-    return [
-        letters if letters and counts[letters] == 1 else f"{letters}X{_fingerprint(name)}"
-        for name, letters in spelt.items()
-    ]
-
-
-def _fingerprint(name: str) -> str:
-    return digest(name)[:6].translate(str.maketrans("0123456789", "ghijklmnop"))
+def _fingerprint(name: object) -> str:
+    return "X" + digest(name)[:6].translate(str.maketrans("0123456789", "ghijklmnop"))
 
 
 def _letters(text: str) -> str:

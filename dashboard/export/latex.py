@@ -12,13 +12,10 @@ _MATHS = {
     **{one: one for one in "<>|"},
     **{one: f"^{digit}" for digit, one in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},
     **{one: f"_{digit}" for digit, one in enumerate("₀₁₂₃₄₅₆₇₈₉")},
-    **dict(
-        zip(
-            "−×±≈≤≥·÷→", ["-", *r"\times \pm \approx \leq \geq \cdot \div \to".split()], strict=True
-        )
-    ),
-    **dict(zip("αβλμρσΔ", r"\alpha \beta \lambda \mu \rho \sigma \Delta".split(), strict=True)),
-    **{"°": r"^\circ", "$": r"\mathdollar", "\\": r"\backslash", "{": r"\{", "}": r"\}"},
+    **{"−": "-", "×": r"\times", "±": r"\pm", "÷": r"\div", "·": r"\cdot", "°": r"^\circ"},
+    **{"≈": r"\approx", "≤": r"\leq", "≥": r"\geq", "→": r"\to", "Δ": r"\Delta"},
+    **{"α": r"\alpha", "β": r"\beta", "λ": r"\lambda", "ρ": r"\rho", "σ": r"\sigma"},
+    **{"$": r"\mathdollar", "\\": r"\backslash", "{": r"\{", "}": r"\}"},
 }
 _SIGNS = {
     **{one: rf"\ensuremath{{{{{maths}}}}}" for one, maths in _MATHS.items()},
@@ -26,17 +23,11 @@ _SIGNS = {
     **{one: f"{{{one}}}" for one in "[]*`"},  # which mean more after a line's end, or after "!"
     **{"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", '"': "{''}", "…": r"\dots{}"},
     **{"“": "{``}", "”": "{''}", "‘": "{`}", "’": "{'}", "–": "{--}", "—": "{---}"},
-    **dict(
-        zip("ßæÆœŒøØłŁ", [rf"\{one}{{}}" for one in "ss ae AE oe OE o O l L".split()], strict=True)
-    ),
+    **{"ß": r"\ss{}", "æ": r"\ae{}", "Æ": r"\AE{}", "œ": r"\oe{}", "Œ": r"\OE{}"},
+    **{"ø": r"\o{}", "Ø": r"\O{}", "ł": r"\l{}", "Ł": r"\L{}"},
 }
-_ACCENTS = dict(
-    zip(
-        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
-        "`'^~=u.\"rHvc",
-        strict=True,
-    )
-)
+_COMBINING = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
+_ACCENTS = dict(zip(_COMBINING, "`'^~=u.\"rHvc", strict=True))
 # Estimates for \footnotesize, in points.
 _CHARACTER, _BETWEEN_COLUMNS = 4.4, 8
 
@@ -110,9 +101,9 @@ def _cell(text: str, room: int, numeric: bool, anchor: str) -> str:
         r"\allowbreak{}".join(map(escaped, word)) if len(word) > room else escaped(word)
         for word in unicodedata.normalize("NFC", text).split()
     )
-    side = "left" if numeric else "right"
-    share = room * _CHARACTER / TEXT_WIDTH
-    return rf"\parbox[{anchor}]{{{share:.3f}\textwidth}}{{\ragged{side}\strut {' '.join(words)}\strut}}"
+    box = rf"\parbox[{anchor}]{{{room * _CHARACTER / TEXT_WIDTH:.3f}\textwidth}}"
+    ragged = r"\raggedleft" if numeric else r"\raggedright"
+    return rf"{box}{{{ragged}\strut {' '.join(words)}\strut}}"
 
 
 def definitions(macros: dict[str, str]) -> str:

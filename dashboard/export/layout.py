@@ -31,6 +31,32 @@ class Row:
     def height(self) -> float:
         return self.top + max(frame.height + frame.bottom for frame in self.frames) + BETWEEN
 
+    def above(self, below: "Row") -> "Row":
+        """Without the label of x, or the names of its columns, that the row below repeats."""
+        if len(below.frames) < len(self.frames):
+            return self
+        pairs = list(zip(self.frames, below.frames, strict=True))
+        if any(own.xlabel != other.xlabel for own, other in pairs):
+            return self
+        repeated = all(own.turned and own.x == other.x for own, other in pairs)
+        bare = [
+            replace(one, xlabel="", x=replace(one.x, ticks=(), labels=()) if repeated else one.x)
+            for one in self.frames
+        ]
+        return replace(self, frames=bare)
+
+
+def paged(rows: list[Row], room: float) -> list[list[Row]]:
+    """The rows of each page, of which none is taller than `room` unless one row alone is."""
+    pages = [rows[:1]]
+    for row in rows[1:]:
+        longer = [*pages[-1][:-1], pages[-1][-1].above(row), row]
+        if sum(one.height for one in longer) <= room:
+            pages[-1] = longer
+        else:
+            pages.append([row])
+    return pages
+
 
 def laid_out(scene: Scene, width: float) -> list[Row] | None:
     """None if even one column is too narrow."""

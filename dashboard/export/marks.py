@@ -28,6 +28,10 @@ MARKERS = {
     "x": "x",
     "cross": "+",
     "dash": "_",
+    "plus": "P",
+    "saltire": "X",
+    "left": "<",
+    "right": ">",
 }
 DASHES: dict[str, Any] = {
     "solid": "-",

@@ -19,12 +19,17 @@ def plotted_values(figure: Figure, scene: Scene) -> pd.DataFrame:
         for part, panel in zip(parts_of(figure), scene.panels, strict=True)
         for table in _tables(part, panel)
     ]
-    # As objects, so that whole numbers stay whole beside the gaps that other tables leave.
-    whole = pd.concat([table.astype(object) for table in tables], ignore_index=True)
-    whole = whole.where(whole.notna() & (whole != ""), None)
-    keys = [name for name in whole if name not in BEFORE_KEYS + AFTER_KEYS]
-    used = [name for name in whole if name in NO_VALUES or whole[name].notna().any()]
-    return whole[[name for name in (*BEFORE_KEYS, *keys, *AFTER_KEYS) if name in used]]
+    keys = (name for table in tables for name in table.loc[:, :"quantity"].columns[:-1])
+    order = [*BEFORE_KEYS, *keys, *AFTER_KEYS, *(name for table in tables for name in table)]
+    # Through Python's own values, so that whole numbers stay whole beside the gaps.
+    rows = [
+        {name: value for name, value in row.items() if value != "" and not pd.isna(value)}
+        for table in tables
+        for row in table.to_dict("records")
+    ]
+    used = set(NO_VALUES).union(*rows)
+    names = [name for name in dict.fromkeys(order) if name in used]
+    return pd.DataFrame([[row.get(name) for name in names] for row in rows], None, names, object)
 
 
 def _tables(part: Figure, panel: Panel) -> list[pd.DataFrame]:

@@ -10,6 +10,7 @@ from dashboard.export.scene import Axis, Mark, Panel
 
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 LEAST_PADDING = 0.03
+MOST_BINS = 7
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def range_of(panels: list[Panel], name: str) -> Scale:
     spread = np.log(places) if axis.log else places
     low, high = (spread.min(), spread.max()) if spread.size else (0.0, 1.0)
     length = high - low if high - low > 1e-12 * abs(high) else 10 * (abs(high) or 1)
-    below, above = (pad and max(pad, LEAST_PADDING) or 0 for pad in axis.padding)
+    below, above = (max(pad, LEAST_PADDING) if pad else 0 for pad in axis.padding)
     ends = np.array([low - below * length, high + (above or (high == low)) * length])
     ends = np.exp(ends) if axis.log else ends
     given = np.array([one.limits for one in axes])
@@ -54,7 +55,7 @@ def _counts(mark: Mark) -> bool:
 
 def ticked(scale: Scale, axis: Axis, length: float, extent: Callable[[str], float]) -> Scale:
     """With the most ticks that leave room between labels. `extent` is a label's, along the axis."""
-    for ticks, labels in _choices(scale, axis, length):
+    for ticks, labels in _choices(scale, axis):
         inside = [at for at, tick in enumerate(ticks) if scale.holds(np.array(tick))]
         found = replace(
             scale,
@@ -67,15 +68,18 @@ def ticked(scale: Scale, axis: Axis, length: float, extent: Callable[[str], floa
     return found
 
 
-def _choices(scale: Scale, axis: Axis, length: float) -> Iterator[tuple[list[float], list[str]]]:
+def _choices(scale: Scale, axis: Axis) -> Iterator[tuple[list[float], list[str]]]:
     """Ever fewer ticks, down to one."""
     if axis.ticks:
         ticks = list(axis.ticks)
         labels = list(axis.names or _decimals(ticks, axis.form))
-    elif scale.log and len(ticks := _round_on_log(scale)) > 1:
+    elif scale.log and len(ticks := _on_log(scale, (1, 2, 5))) > 1:
+        if len(decades := _on_log(scale, (1,))) < 3:
+            yield ticks, _powers(ticks)
+        ticks = decades if len(decades) > 1 else ticks
         labels = _powers(ticks)
     else:
-        for bins in range(int(np.clip(length / 26, 4, 7)), 1, -1):
+        for bins in range(MOST_BINS, 1, -1):
             locator = MaxNLocator(bins, steps=[1, 2, 5, 10], integer=scale.whole, min_n_ticks=2)
             ticks = locator.tick_values(scale.low, scale.high).tolist()
             ticks = [tick for tick in ticks if scale.low <= tick <= scale.high]
@@ -85,13 +89,10 @@ def _choices(scale: Scale, axis: Axis, length: float) -> Iterator[tuple[list[flo
         yield ticks[::step], labels[::step]
 
 
-def _round_on_log(scale: Scale) -> list[float]:
-    decades = range(int(np.floor(np.log10(scale.low))), int(np.ceil(np.log10(scale.high))) + 1)
-    for leads, least in (((1,), 2), ((1, 2, 5), 0)):
-        ticks = [float(f"{lead}e{power}") for power in decades for lead in leads]
-        if len(ticks := [tick for tick in ticks if scale.low <= tick <= scale.high]) >= least:
-            break
-    return ticks
+def _on_log(scale: Scale, leads: tuple[int, ...]) -> list[float]:
+    powers = range(int(np.floor(np.log10(scale.low))), int(np.ceil(np.log10(scale.high))) + 1)
+    ticks = (float(f"{lead}e{power}") for power in powers for lead in leads)
+    return [tick for tick in ticks if scale.low <= tick <= scale.high]
 
 
 def _powers(ticks: list[float]) -> list[str]:

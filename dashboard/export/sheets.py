@@ -14,7 +14,7 @@ from PIL import Image
 from dashboard.export import legend, marks
 from dashboard.export.frames import BAR, GAP, MOST_BAR_HEIGHT, Frame, has_rows
 from dashboard.export.greyscale import Cue, cues_for
-from dashboard.export.layout import BETWEEN, MARGIN, Row, laid_out
+from dashboard.export.layout import BETWEEN, MARGIN, Row, laid_out, paged
 from dashboard.export.lettering import Type
 from dashboard.export.scene import Scene
 from dashboard.export.style import MOST_HEIGHT, TEXT_WIDTH, WIDTHS, Style, printing
@@ -71,7 +71,7 @@ def _sheets(scene: Scene, rows: list[Row], note: str, width: float, style: Style
     above = MARGIN + max((key.bottom + GAP for key in keys), default=0)
     below = MARGIN + (type_.height(note) or -BETWEEN)
     sheets = []
-    for page in _pages(rows, MOST_HEIGHT - above - below):
+    for page in paged(rows, MOST_HEIGHT - above - below):
         height = above + sum(row.height for row in page) + below
         sheet = Sheet(figsize=(width / 72, height / 72))
         sheet.style, top = style, height - above
@@ -84,15 +84,6 @@ def _sheets(scene: Scene, rows: list[Row], note: str, width: float, style: Style
         sheet.text(MARGIN, top, note, va="top", transform=_points(sheet))
         sheets.append(sheet)
     return sheets
-
-
-def _pages(rows: list[Row], room: float) -> list[list[Row]]:
-    pages: list[list[Row]] = [[]]
-    for row in rows:
-        if pages[-1] and sum(one.height for one in [*pages[-1], row]) > room:
-            pages.append([])
-        pages[-1].append(row)
-    return pages
 
 
 def _dense_kinds(page: list[Row]) -> set[str]:

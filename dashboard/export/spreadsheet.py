@@ -13,7 +13,8 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
 
     The byte-order mark makes Excel read UTF-8, and pandas skips it.
     """
-    safe = frame.astype(object).map(_inert).rename(columns=_inert)
+    cells = [list(map(_inert, row)) for row in frame.itertuples(index=False, name=None)]
+    safe = pd.DataFrame(cells, columns=list(map(_inert, frame.columns)), dtype=object)
     return safe.to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig")
 
 

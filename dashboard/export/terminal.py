@@ -8,7 +8,7 @@ import xarray as xr
 
 from core.jobs.request import Request
 from dashboard.batch import compute_all
-from dashboard.export.build import REPORT, Outcome, banked, build, source_of
+from dashboard.export.building import REPORT, Outcome, banked, build, source_of
 from dashboard.export.orders import FigureSet, read_figure_set
 from dashboard.figures import cards, counted, drilldowns
 from data import Refusal

@@ -2,10 +2,10 @@
 
 Any file in this folder that has a list `CARDS` is found and shown; `maps.py` is the example, and
 `kit.card.Card` says what a card may declare. Draw with the forms below. They return plain
-HoloViews overlays, which combine with `*` and take `.opts(...)` under Bokeh's option names. Other
-backends translate those, so keep to numeric axes and to Scatter, Curve, Area, Segments, Rectangles,
-Labels, HLine and VLine, and use no Bokeh model or hook. An element's `label` is its legend entry.
-Set `height` if need be, and never a width.
+HoloViews overlays, which combine with `*` and take `.opts(...)` under Bokeh's option names. Print
+translates those, so keep to numeric axes and to the elements and options that `export.scene` lists,
+and use no Bokeh model or hook. An element's `label` is its legend entry. Set `height` if need be,
+and never a width. What a form is given is what is exported: leave clipping to `limits` or `least`.
 Pass users' text through `literal` wherever it is drawn other than by a form.
 """
 

@@ -1,6 +1,7 @@
 """Cards of `bilinear`: the gain at each rank, and what the channels read and write."""
 
-import holoviews as hv
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -19,7 +20,6 @@ from dashboard.figures import (
     panels,
     percent,
     rule,
-    scatter,
     span,
 )
 
@@ -47,35 +47,27 @@ def _share(of: xr.Dataset) -> str:
 
 
 def _sweep(result: xr.Dataset) -> Figure:
-    """Ranks are evenly spaced, since they run from 0 to 64."""
-    ranks, selected = result["rank"].values, int(result["selected_rank"])
-    spaced = result.assign(number=result["rank"]).assign_coords(rank=np.arange(len(ranks)))
     hover = {
-        "Rank": spaced["number"],
-        "Held-out R²": spaced["r2"],
-        "Channels in use": spaced["live_channels"],
-        "Seed spread": spaced["seed_spread"],
+        "Held-out R²": result["r2"],
+        "Channels in use": result["live_channels"],
+        "Seed spread": result["seed_spread"],
     }
-    curve = lines(
-        spaced["gain"],
+    axis: dict[str, Any] = {"x": "rank", "xlabel": RANK, "evenly": True}
+    figure = lines(
+        result["gain"],
         GAIN,
-        x="rank",
-        xlabel=RANK,
-        band=spaced["gain_interval"],
+        band=result["gain_interval"],
         look=LINEAR.named("Bilinear model"),
         hover=hover,
+        **axis,
     )
-    curve.get(0).opts(
-        xticks=[(at, str(rank)) for at, rank in enumerate(ranks)],
-        yformatter=f"%.{_places(result['gain'].max())}f",
-    )
-    chosen = spaced.isel(rank=ranks == selected)
-    look = CEILING.named("Selected rank", marker="diamond")
-    figure = curve * scatter(chosen["rank"], chosen["gain"], RANK, GAIN, look=look, hover=hover)
+    figure.get(0).opts(yformatter=f"%.{_places(result['gain'].max())}f")
+    chosen = result["gain"].where(result["rank"] == result["selected_rank"])
+    marked = lines(chosen, GAIN, look=CEILING.named("Selected rank", marker="diamond"), **axis)
+    figure *= marked.get(1).opts(size=13)
     for name, look in REFERENCES.items():
         if (gain := float(result["reference_gain"].sel(reference=name))) > 0:
-            level = hv.Curve(([0, len(ranks) - 1], [gain, gain]), label=look.name)
-            figure *= level.opts(color=look.color, line_dash=look.dash, line_width=1.5)
+            figure *= rule(y=gain, look=look)
     return figure * rule(y=0)
 
 

@@ -31,15 +31,16 @@ def _spectrum(arm: xr.Dataset) -> Figure:
     arm = arm.isel(component=slice(max(12, count + count // 2 + 1)))
     r2, matched = arm["channel_r2"], arm["matched_channel_r2"]
     figure = lines(
-        r2.clip(LEAST_DRAWN),
+        r2,
         "Held-out R²",
         x="component",
-        null=arm["null_band"].clip(LEAST_DRAWN),
+        null=arm["null_band"],
         null_name="Shuffled refits",
-        hover={"Unclipped": r2, "At matched size": matched},
+        hover={"At matched size": matched},
+        least=LEAST_DRAWN,
     )
     if not matched.equals(r2):
-        cut = lines(matched.clip(LEAST_DRAWN), "Held-out R²", x="component", look=MATCHED)
+        cut = lines(matched, "Held-out R²", x="component", look=MATCHED, least=LEAST_DRAWN)
         figure = cut * figure
     return figure * rule(x=count + 0.5, look=CEILING.named("End of the count"))
 

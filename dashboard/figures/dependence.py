@@ -33,7 +33,7 @@ def _statistics(result: xr.Dataset) -> Figure:
     reach = (shown["null"] / spread.where(spread > 0)).quantile(0.95, "draw", skipna=False)
     hover = {"p": "p_value", "Adjusted p": "p_holm", "Distinct inputs": "n_rows"}
     figure = dots(
-        shown["z_score"].fillna(0),
+        shown["z_score"],
         "Dependence of the residuals on the input, in deviations of the null",
         by="test",
         looks=TESTS,

@@ -40,12 +40,13 @@ def _spectra(result: xr.Dataset) -> Figure | None:
         hover={"Residual": shown["residual"], "Spread over starts": shown["spread"]},
     )
     density = lines(
-        shown["density"].clip(min=LEAST_SHARE),
+        shown["density"],
         "Share of the eigenvalues",
         x="level",
         xlabel="Eigenvalue, over the largest size",
         by="trait",
         logy=True,
+        least=LEAST_SHARE,
     )
     return panels({"Top eigenvalues": top * rule(y=0), "Whole spectrum": density}, shared=False)
 

@@ -1,6 +1,5 @@
 """Cards of `interaction`: its energy along the traits, and along the answers' components."""
 
-import numpy as np
 import xarray as xr
 
 from dashboard.figures import (
@@ -14,7 +13,6 @@ from dashboard.figures import (
     listed,
     percent,
     rule,
-    scatter,
 )
 from dashboard.figures.kit.targets import opening_directions
 
@@ -36,10 +34,9 @@ def _traits(result: xr.Dataset) -> Figure:
         hover=hover,
     )
     if ranked["persona_bearing"].any():
-        rows = ranked["trait_energy"].copy(data=np.arange(ranked.sizes["trait"]))
         found = ranked["trait_energy"].where(ranked["persona_bearing"])
         look = NONLINEAR.named("Persona-bearing", marker="square")
-        figure *= scatter(found, rows, ENERGY, "Row", look=look, hover=hover)
+        figure *= dots(found, ENERGY, look=look, hover=hover)
     typical = NULL.named("Matched random directions: median", dash="solid")
     return figure * rule(x=median, look=typical) * rule(x=high, look=NULL.named("97.5%"))
 

@@ -8,12 +8,14 @@ from functools import wraps
 from typing import Any, ParamSpec
 
 import holoviews as hv
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from dashboard.figures.kit.card import Figure
 from dashboard.figures.kit.layers import flat, heading, series
 from dashboard.figures.kit.looks import PLAIN, Look, series_look
+from dashboard.figures.kit.targets import OPENS
 
 Arguments = ParamSpec("Arguments")
 Tables = list[pd.DataFrame]
@@ -53,16 +55,26 @@ def _table(
     like: xr.DataArray, name: Any, quantity: str, bounds: xr.DataArray | None = None, **columns: Any
 ) -> pd.DataFrame:
     """A row for each entry of `like`, with its coordinates. `bounds` has a dimension `bound`."""
-    keys = [*(key for key in like.coords if not like[key].ndim), *like.dims]
     if bounds is not None:
         columns |= {"low": bounds.isel(bound=0), "high": bounds.isel(bound=1)}
-    named = {
-        f"{key}_key" if key in BEFORE_KEYS + AFTER_KEYS else key: like[key]
-        for key in keys
-        if key != "bound" and not str(key).startswith("dim_")
-    }
-    given = {"series": name, **named, "quantity": quantity, **columns}
+    given = {"series": name, **_keys(like), "quantity": quantity, **columns}
     return pd.DataFrame({key: flat(one, like) for key, one in given.items() if one is not None})
+
+
+def _keys(like: xr.DataArray) -> dict[str, xr.DataArray]:
+    """A dimension with no labels is named by what its entries open, or else by their numbers."""
+    keys = {str(key): like[key] for key in like.coords if not like[key].ndim}
+    for dim in like.dims:
+        if dim not in like.coords and OPENS in like.coords and like[OPENS].dims == (dim,):
+            fields, _, subjects = np.char.partition(like[OPENS].values.astype(str), "=").T
+            keys[max(fields, default=dim)] = xr.DataArray(subjects, dims=[dim])
+        elif not str(dim).startswith("dim_"):
+            keys[str(dim)] = like[dim]
+    return {
+        f"{key}_key" if key in BEFORE_KEYS + AFTER_KEYS else key: labels
+        for key, labels in keys.items()
+        if key not in ("bound", OPENS)
+    }
 
 
 def _each_series(values: xr.DataArray, label: str, bounds: Any, options: Mapping) -> Tables:
@@ -87,8 +99,10 @@ def of_rows(values: xr.DataArray, label: str, **options: Any) -> Tables:
 
 
 def of_heatmap(values: xr.DataArray, label: str, *, x: str, y: str, **options: Any) -> Tables:
-    cells = values.transpose(y, x)
-    return [_table(cells, "", label, value=cells, text=options.get("text"))]
+    """With the numbers of its hover, which a cell's text may show rounded."""
+    cells, hover = values.transpose(y, x), options.get("hover") or {}
+    more = {name: column for name, column in hover.items() if column.dtype.kind in "fiu"}
+    return [_table(cells, "", label, value=cells, text=options.get("text"), **more)]
 
 
 def of_lines(values: xr.DataArray, label: str, **options: Any) -> Tables:
