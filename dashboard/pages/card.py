@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-import xarray as xr
 from bokeh.embed import json_item
 from bokeh.models import Plot
 from cachetools import LRUCache
 
 import core
-from dashboard.figures import Card, Figure, arm_phrase, listed
+from dashboard.figures import Card, Figure
 from dashboard.figures.kit.card import LAYERS, Content
 from dashboard.figures.kit.screen import for_screen
+from dashboard.figures.kit.words import pooling_note
 from dashboard.pages import gates
 from dashboard.pages.legend import legend
 from dashboard.pages.markup import Markup, figure_slot, joined, table, tag
@@ -82,19 +82,22 @@ async def once(key: Hashable, function: Callable[..., T], *arguments: Any) -> T:
     return future.result() if future.done() else await asyncio.shield(asyncio.wrap_future(future))
 
 
-def draw(content: Content) -> Drawn:
+def draw(content: Content, lead: Markup | None = None) -> Drawn:
+    """`lead` stands between the title and the figure."""
     card, result = content.card, content.whole
     figure, reading, rows = content.figure(), content.reading(), content.table()
     hidden = gates.withheld(content.withheld_by, everything=content.result is None)
     above = [
         card_title(card, out_of_date(content)),
+        lead,
         tag("p.reading", reading) if reading else hidden,
     ]
     below = [None if rows is None or rows.empty else table(rows), hidden if reading else None]
     item, height = None, 0
     if figure is not None:
         above.append(legend(figure))
-        below += [tag("p.note", card.note) if card.note else None, _pooling(result)]
+        notes = card.note, pooling_note(result.attrs["pooling"])
+        below += [tag("p.note", note) for note in notes if note]
         item, height = rendered(figure)
     return Drawn(joined(above), item, height, joined(below), gates.gate_list(core.gates_of(result)))
 
@@ -109,14 +112,3 @@ def _height(model: Any) -> int:
     """The room to keep for a figure, so that the page does not jump as it appears."""
     panels = [(model, 0)] if isinstance(model, Plot) else model.children
     return sum({row: panel.height or 0 for panel, row, *_ in panels}.values())
-
-
-def _pooling(result: xr.Dataset) -> Markup | None:
-    """Arms that were pooled differently are not compared without saying so."""
-    arms: dict[str, list[str]] = {}
-    for arm, pooling in result.attrs["pooling"].items():
-        arms.setdefault(pooling, []).append(arm_phrase(arm))
-    if len(result.attrs["pooling"]) < 2:
-        return None
-    said = "; ".join(f"{listed(names, 5)}: {pooling}" for pooling, names in arms.items())
-    return tag("p.note", f"Pooling of {said}.")

@@ -1,6 +1,5 @@
 """HTML in which all text is escaped, unless it was itself made here."""
 
-import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from html import escape
@@ -11,9 +10,7 @@ import pandas as pd
 import panel as pn
 import xxhash
 
-from dashboard.figures import number
-
-NUMBER = re.compile(r"([-−+\d.,e%°]| to )*|n/a")
+from dashboard.figures.kit.words import NUMBER, written_columns
 
 
 class Markup(str):
@@ -41,10 +38,7 @@ def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
 
 def table(frame: pd.DataFrame) -> Markup:
     """Columns of numbers, be they text already, are set flush right."""
-    columns = [
-        [number(value, 3) if column.dtype.kind in "fiu" else str(value) for value in column]
-        for _, column in frame.items()
-    ]
+    columns = written_columns(frame)
     styles = [".number" * all(map(NUMBER.fullmatch, column)) for column in columns]
 
     def row(cell: str, texts: Iterable[Any]) -> Markup:

@@ -37,6 +37,7 @@ class OverviewTab(QuestionTab):
             if card.answers
         ]
         by_layer = [card for card in cards().values() if LAYERS in card.uses]
+        by_layer.sort(key=lambda card: card.read != "maps")
         beneath = [card for card in cards_of("foundation") if card not in by_layer]
         places = [
             _section("The four maps", ARMS_ARE),

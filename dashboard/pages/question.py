@@ -70,7 +70,7 @@ class QuestionTab(Tab):
         self._groups: list[tuple[Live, Sequence[Place | Markup]]] = []
         self._head = Live("head")
         self.layout = box("tab", self._head, *self.sections())
-        self.reads = list(dict.fromkeys(slot.card.read for slot in self.slots))
+        self.reads = list(dict.fromkeys([*self.reads, *(slot.card.read for slot in self.slots)]))
         self._show()
 
     def heading(self) -> Markup:

@@ -10,6 +10,7 @@ from dashboard.figures import Card, counted
 from dashboard.figures.kit.card import LAYERS, Content
 from dashboard.pages import gates
 from dashboard.pages.card import card_frame, card_title, drawing, drawn, identity, once, out_of_date
+from dashboard.pages.download import offers
 from dashboard.pages.lookup import Lookup, compute_each, explained
 from dashboard.pages.markup import Markup, action_button, fold, joined, tag
 from dashboard.pages.progress import cost, progress, state
@@ -122,8 +123,8 @@ class Slot(Place):
         made = await drawn(content)
         lookups = dict.fromkeys([self.lookup, *self.reads.values(), *self.layers.values()])
         requests = [one.request for one in lookups if one.request and one.result is not None]
-        source = provenance(content.whole, requests)
-        return made.body, tag("footer", made.gates, tag("div.tools", source))
+        tools = provenance(content.whole, requests), self.download_menu(offers(content))
+        return made.body, tag("footer", made.gates, tag("div.tools", *tools))
 
     def _status(self) -> Markup:
         """Work on what the card still lacks, or the offer of it."""
@@ -131,12 +132,12 @@ class Slot(Place):
         if job := next((one.job for one in lookups if one.job), None):
             return progress(job)
         problems = dict.fromkeys(one.problem for one in lookups if one.problem and one.request)
-        offers = [self.button("Compute again", self.lookup.compute)] if self.lookup.wanting else []
+        buttons = [self.button("Compute again", self.lookup.compute)] if self.lookup.wanting else []
         if absent := [one for one in self.layers.values() if one.wanting and one.result is None]:
             label = f"Compute {counted(len(absent), 'more layer')}"
-            offers.append(self.button(label, lambda: compute_each(absent)))
+            buttons.append(self.button(label, lambda: compute_each(absent)))
         notes = (tag("p.note.partly", problem) for problem in problems)
-        return joined([*notes, tag("div.buttons", *offers) if offers else None])
+        return joined([*notes, tag("div.buttons", *buttons) if buttons else None])
 
 
 class AnswerSlot(Slot):

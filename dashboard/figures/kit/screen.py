@@ -6,6 +6,7 @@ from typing import Any
 import holoviews as hv
 from bokeh.models import GlyphRenderer, GridBox
 
+from dashboard.figures.kit.axes import plot_options
 from dashboard.figures.kit.card import Figure
 from dashboard.figures.kit.looks import FAINT, INK, MUTED, PAPER
 
@@ -66,9 +67,7 @@ def for_screen(figure: Figure) -> Any:
 
 
 def _framed(figure: Figure, height: int) -> Figure:
-    given: dict[str, Any] = {}
-    for part in figure.traverse():
-        given = part.opts.get("plot", backend="bokeh", defaults=False).kwargs | given
+    given = plot_options(figure)
     defaults = {"height": height, "show_grid": True, "title": ""}
     return figure.opts(
         **{option: given.get(option, value) for option, value in defaults.items()},

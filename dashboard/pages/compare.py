@@ -1,0 +1,135 @@
+"""The compare tab: any card under two sets of settings or of two stores, and their difference."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from core.jobs.request import Request
+from dashboard.choices import spelt
+from dashboard.figures import Card, cards, literal
+from dashboard.figures.kit.card import LAYERS
+from dashboard.pages import filters
+from dashboard.pages.controls import TITLES, chooser, menus_of, select
+from dashboard.pages.lookup import Lookup
+from dashboard.pages.markup import Markup, tag
+from dashboard.pages.pairs import Difference, Pair, SideBySide
+from dashboard.pages.question import QuestionTab
+from dashboard.pages.slots import Slot
+from dashboard.view import VERSUS, View, not_here
+from data import Store
+
+DEFAULT_CARD = "maps"
+# A side's own defaults stand in for these where the other side is of another store.
+OF_A_STORE = ("layer", "folds", "target", "filter", "map", "operator")
+
+
+class CompareTab(QuestionTab):
+    """Side A is the view itself. Side B is that with the fields that begin with `VERSUS`."""
+
+    def heading(self) -> Markup:
+        about = "The controls above set side A. Side B is the same but for what you choose here."
+        return tag("div.heading", tag("h1", "Compare"), tag("p", about))
+
+    def sections(self) -> list[Any]:
+        view, offered = self.view, comparable()
+        self._other, notices = other_side(view, self.service.stores)
+        if (name := view.focus.get("card", DEFAULT_CARD)) not in offered:
+            notices.append(not_here("card", name, DEFAULT_CARD))
+        self.notices, card = notices, offered.get(name, offered[DEFAULT_CARD])
+        self._theirs: dict[str, Lookup] = {}
+        slots = Slot(card, view, self.lookup), Slot(card, self._other, self._their_lookup)
+        scores = self.lookup("scores", view.settings["layer"]), self._their_lookup("scores", 0)
+        self._pairs: list[Pair] = [
+            SideBySide(card, slots),
+            Difference(scores, (view, self._other)),
+        ]
+        self.reads = [card.read, "scores"]
+        return [self.group("cards", [self._choices(card), *self._pairs])]
+
+    def _their_lookup(self, read: str, _layer: int) -> Lookup:
+        if read not in self._theirs:
+            store, settings = self._other.store.name, self._other.settings
+            self._theirs[read] = Lookup(self.service, store, read, settings)
+        return self._theirs[read]
+
+    def prepare(self) -> list[Request]:
+        self.service.refresh(self._other.store.name)
+        for lookup in [*self._lookups.values(), *self._theirs.values()]:
+            lookup.prepare()
+        usual = not any(name.startswith(VERSUS) for name in self.view.focus)
+        return [
+            one.request for pair in self._pairs for one in pair.lookups if one.request and usual
+        ]
+
+    def wanting(self) -> list[Lookup]:
+        return [one for pair in self._pairs for one in pair.lookups if one.wanting]
+
+    def _choices(self, card: Card) -> Markup:
+        """A menu of side B either follows side A, or holds a value of its own."""
+        view, other = self.view, self._other
+        own = differences(view)
+        search = view.focused(**{VERSUS + name: text for name, text in own.items()}).search
+        menus: dict[str, Any] = {"store": {name: name for name in self.service.stores}}
+        menus |= menus_of(other, self.reads)
+        if "map" in menus:
+            menus["map"] = {name: label for name, label in menus["map"].items() if name}
+        if view.settings["filter"] or "filter" in own:
+            menus["filter"] = {"[]": "All rows"}
+            if conditions := other.settings["filter"] if "filter" in own else ():
+                menus["filter"][own["filter"]] = " and ".join(map(filters.condition, conditions))
+        titles = TITLES | {"store": "Store", "filter": "Rows"}
+        follows = {"": "Its own default" if other.store is not view.store else "As in A"}
+        fields = [
+            select(
+                VERSUS + name,
+                f"B: {titles[name].lower()}",
+                (follows if name in OF_A_STORE else {"": "As in A"}) | dict(options),
+                own.get(name, ""),
+            )
+            for name, options in menus.items()
+        ]
+        rest = [f"{name} {literal(text, 40)}" for name, text in own.items() if name not in menus]
+        figures = {name: f"{name}: {one.asks}" for name, one in comparable().items()}
+        return tag(
+            "section.card.wide.versus",
+            chooser(search, select("card", "Figure", figures, card.name, id="figure"), *fields),
+            tag("p.note", f"Side B also has {', '.join(rest)}.") if rest else None,
+            tag("p.note", tag("a", "Swap the sides", href=swapped(view, other).search)),
+        )
+
+
+def comparable() -> dict[str, Card]:
+    """Every card but those that already show several layers."""
+    return {name: card for name, card in cards().items() if LAYERS not in card.uses}
+
+
+def differences(view: View) -> dict[str, str]:
+    """The fields in which side B differs. With none given, it is a change that may be of use."""
+    given = {k.removeprefix(VERSUS): v for k, v in view.focus.items() if k.startswith(VERSUS)}
+    if given:
+        return given
+    if view.settings["filter"]:
+        return {"filter": "[]"}
+    layers = sorted(view.store.layers)
+    if len(layers) > 1:
+        return {"layer": str(layers[(layers.index(view.settings["layer"]) + 1) % len(layers)])}
+    return {}
+
+
+def other_side(view: View, stores: Mapping[str, Store]) -> tuple[View, list[str]]:
+    fields, own = view.at(view.tab).fields, differences(view)
+    if own.get("store", view.store.name) != view.store.name:
+        fields = {name: text for name, text in fields.items() if name not in OF_A_STORE}
+    own_first = {view.store.name: view.store, **stores}  # which an unknown store falls back to
+    other, notices = View.from_fields({k: v for k, v in (fields | own).items() if v}, own_first)
+    return other, [f"Side B: {notice}" for notice in notices]
+
+
+def swapped(view: View, other: View) -> View:
+    """An empty field of side B is at its default."""
+    moved = other.store is not view.store
+    fields = {"store": view.store.name} if moved else {}
+    for name in {**view.settings, **other.settings}:
+        if view.settings.get(name) != other.settings.get(name) or (moved and name in view.changed):
+            fields[name] = spelt(view.settings.get(name, ""))
+    focus = {VERSUS + name: text for name, text in fields.items()}
+    return other.at(view.tab, card=view.focus.get("card"), **focus)

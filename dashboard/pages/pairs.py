@@ -1,0 +1,137 @@
+"""Cards that show two results at once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import core
+from core.drilldown.compare import Unpaired, paired_difference
+from dashboard.figures import Card
+from dashboard.figures.compare import ASKS_DIFFERENCE, compared, difference, labels_of
+from dashboard.figures.kit.card import Content
+from dashboard.pages import gates
+from dashboard.pages.card import draw, identity, once, out_of_date
+from dashboard.pages.download import offers
+from dashboard.pages.lookup import Lookup, explained
+from dashboard.pages.markup import Markup, joined, tag
+from dashboard.pages.progress import state
+from dashboard.pages.provenance import provenance
+from dashboard.pages.slots import Place, Slot
+from dashboard.view import View
+from data.fingerprint import digest
+
+
+class Pair(Place):
+    """Waits for both of its `lookups`, each of which says for itself what it lacks."""
+
+    def __init__(
+        self, name: str, asks: str, lookups: Sequence[Lookup], views: Sequence[View]
+    ) -> None:
+        super().__init__()
+        self.lookups, self._views = lookups, views
+        self._name, self._title = name, tag("header", tag("h3", asks), tag("code", name))
+        self._drawn: Any = None
+        self.html = self._frame(self._title, tag("div.state.blank"))
+
+    @property
+    def _used(self) -> Sequence[Lookup]:
+        return self.lookups
+
+    @property
+    def _labels(self) -> tuple[str, str]:
+        first, second = (one.request for one in self.lookups)
+        return labels_of(first, second) if first and second else ("A", "B")
+
+    async def refresh(self) -> None:
+        for lookup in self._used:
+            await lookup.update(shown=lookup in self.lookups)
+        if any(one.result is None for one in self.lookups):
+            ready = state("idle", "Ready", "It shows once the other side is too.")
+            sides = (
+                self.waiting(one, view) if one.result is None else ready
+                for one, view in zip(self.lookups, self._views, strict=True)
+            )
+            self.html = self._frame(self._title, self._columns(*sides))
+        elif (results := [id(one.result) for one in self._used]) != self._drawn:
+            try:
+                self.html = self._frame(*await self._filled())
+            except Exception as error:
+                self.html = self._frame(
+                    self._title, state("failed", "This card failed", explained(error))
+                )
+            self._drawn = results
+
+    async def _filled(self) -> list[Any]:
+        raise NotImplementedError
+
+    def _frame(self, *parts: Any) -> Markup:
+        return tag(f"section.card.wide.card-{self._name}", *parts)
+
+    def _columns(self, *sides: Any) -> Markup:
+        each = zip(self._labels, sides, strict=True)
+        return tag("div.sides", *(tag("div", tag("h4", label), side) for label, side in each))
+
+    def _foot(self, shown: Content, others: Sequence[Content]) -> Markup:
+        def of_side(lookup: Lookup) -> Markup:
+            assert lookup.result is not None and lookup.request is not None
+            made = tag("div.tools", provenance(lookup.result, [lookup.request]))
+            return joined([gates.gate_list(core.gates_of(lookup.result)), made])
+
+        menu = self.download_menu(offers(shown, others=others))
+        return tag("footer", self._columns(*map(of_side, self.lookups)), tag("div.tools", menu))
+
+
+class SideBySide(Pair):
+    def __init__(self, card: Card, slots: Sequence[Slot]) -> None:
+        lookups, views = [slot.lookup for slot in slots], [slot.view for slot in slots]
+        super().__init__(f"compare-{card.name}", card.asks, lookups, views)
+        self._slots = slots
+
+    @property
+    def _used(self) -> Sequence[Lookup]:
+        return [one for slot in self._slots for one in (slot.lookup, *slot.reads.values())]
+
+    async def _filled(self) -> list[Any]:
+        if self.lookups[0].request == self.lookups[1].request:
+            why = (
+                "It does not depend on anything in which they differ. Choose another, or change B."
+            )
+            return [self._title, state("idle", "This figure is the same on both sides", why)]
+        contents = [await slot.content() for slot in self._slots]
+        both = compared(dict(zip(self._labels, contents, strict=True)))
+        key = self._labels, *map(identity, contents)
+        return [await once(key, self._body, both, contents), self._foot(both, contents[1:])]
+
+    def _body(self, both: Content, contents: Sequence[Content]) -> Markup:
+        """Each side's reading stands above its own half of the figure."""
+        readings = self._columns(*map(_reading, contents))
+        if both.result is None or not both.applies:
+            return joined([self._title, readings])
+        wordless = replace(both, card=replace(both.card, reading=lambda _: ""), withheld_by=[])
+        return draw(wordless, lead=readings).body
+
+
+class Difference(Pair):
+    def __init__(self, lookups: Sequence[Lookup], views: Sequence[View]) -> None:
+        super().__init__("compare-difference", ASKS_DIFFERENCE, lookups, views)
+
+    async def _filled(self) -> list[Any]:
+        first, second = (one.result for one in self.lookups)
+        assert first is not None and second is not None
+        if self.lookups[0].request == self.lookups[1].request:
+            return [self._title, state("idle", "The two sides have the same maps", "Change B.")]
+        same_store = self._views[0].store.path == self._views[1].store.path
+        key = self._labels, same_store, digest([first.attrs, second.attrs])
+        try:
+            paired = await once(("paired", key), paired_difference, first, second, same_store)
+        except Unpaired as why:
+            return [self._title, state("idle", "No paired difference", str(why))]
+        content = difference(paired, self._labels)
+        drawn = await once(key, draw, content)
+        return [drawn.body, self._foot(content, [content.card.of(second)])]
+
+
+def _reading(content: Content) -> Markup:
+    reading = content.reading() if content.applies else "This figure does not apply here."
+    hidden = gates.withheld(content.withheld_by, everything=content.result is None)
+    return joined([tag("p.reading", reading) if reading else None, hidden, out_of_date(content)])
