@@ -1,6 +1,7 @@
 """Who may see data: whoever has logged in or, where there is no login, this machine alone."""
 
 import ipaddress
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,9 @@ from tornado.httputil import HTTPServerRequest, split_host_and_port
 TEMPLATES = Path(__file__).parent / "pages"
 LOOPBACK_ORIGINS = ["localhost:*", "127.0.0.1:*", "[::1]:*"]
 FORWARDING_HEADERS = ("forwarded", "x-forwarded", "via", "x-real-ip", "x-original", "x-scheme")
+# Anyone in the world can have an account with these.
+PUBLIC_PROVIDERS = ("github", "gitlab", "bitbucket", "google", "azure", "azurev2", "auth0")
+_allowed: set[str] = set()
 
 
 def is_loopback(host: str) -> bool:
@@ -34,10 +38,24 @@ def has_login() -> bool:
     return bool(pn.config.basic_auth or pn.config.oauth_provider)
 
 
+def allow(users: Iterable[str]) -> None:
+    """Whom OAuth admits: names, `*@domain` for all of a domain's addresses, or `*` for anyone."""
+    _allowed.update(user.lower() for user in users)
+
+
+def is_allowed(user: str) -> bool:
+    """With no list, a provider of the team's own admits all of its users, and a public one none."""
+    if not _allowed:
+        return pn.config.oauth_provider not in PUBLIC_PROVIDERS
+    _, at, domain = user.lower().rpartition("@")
+    return bool(_allowed & {"*", user.lower(), f"*@{domain}" if at else "*"})
+
+
 def admits(_user_info: Any = None) -> bool:
     """Whether the request being served may see data."""
     if has_login():
-        return pn.state.user not in (None, "guest")
+        user = pn.state.user
+        return user not in (None, "guest") and (not pn.config.oauth_provider or is_allowed(user))
     # The request itself, since a server's options can hide headers from the session's copy.
     request = getattr(pn.state.curdoc.session_context.request, "_request", None)
     return request is not None and is_local(request)

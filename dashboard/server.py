@@ -1,15 +1,11 @@
 """The server of `eps serve`: its address, its login and its clean exit."""
 
 import errno
-import json
-import secrets
 import signal
 import socket
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import panel as pn
 from bokeh.settings import settings as bokeh_settings
 from panel.io.application import Application
 from panel.io.handlers import FunctionHandler
@@ -21,18 +17,18 @@ from data import Refusal
 
 
 def serve(
-    service: Service, address: str, port: int, users_file: str | None, origins: Sequence[str]
+    service: Service, address: str, port: int, login: dict[str, Any], origins: Sequence[str]
 ) -> None:
-    """Serve until Ctrl-C or SIGTERM."""
-    if users_file is None and not access.is_loopback(address):
+    """Serve until Ctrl-C or SIGTERM. `login` is empty, or comes from `dashboard.login`."""
+    if not login and not access.is_loopback(address):
         raise Refusal(
             f"Other machines can reach {address or 'that address'}, so it needs a login. "
-            "Add --users FILE, or leave out --address and use an SSH tunnel."
+            "Add --users or --oauth, or leave out --address and use an SSH tunnel."
         )
-    server = _listening(address, port, _login(users_file) if users_file else {})
+    server = _listening(address, port, login)
     everywhere = address in ("", "0.0.0.0", "::")
     host = socket.gethostname() if everywhere else f"[{address}]" if ":" in address else address
-    if users_file:
+    if login:
         own = [f"{name}:*" for name in (host.lower(), *origins)]
         bokeh_settings.allowed_ws_origin.set_value([*access.LOOPBACK_ORIGINS, *own])
     loop = server.io_loop.asyncio_loop
@@ -52,25 +48,3 @@ def _listening(address: str, port: int, login: dict[str, Any]) -> Any:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise Refusal(f"Port {port} is in use. Choose another with --port.") from None
         raise Refusal(f"Cannot listen on {address}, port {port}: {error}") from None
-
-
-def _login(users_file: str) -> dict[str, Any]:
-    """Panel's password login. It gets the passwords, for it takes a path that it cannot open
-    as the password itself."""
-    form = 'Give a JSON file of names and passwords, such as {"lab": "a long password"}.'
-    try:
-        users = json.loads(Path(users_file).read_bytes())
-    except (OSError, ValueError) as error:
-        raise Refusal(f"Cannot read {users_file}: {error}. {form}") from None
-    pairs = users.items() if isinstance(users, dict) else ()
-    if not pairs or not all(name and word and isinstance(word, str) for name, word in pairs):
-        raise Refusal(f"{users_file} must give each user a name and a password. {form}")
-    if "guest" in users:
-        raise Refusal(f"Panel reserves the name 'guest'. Rename that user in {users_file}.")
-    pn.config.basic_auth = users
-    return {
-        "basic_auth": users,
-        "cookie_secret": secrets.token_urlsafe(),
-        "login_template": str(access.TEMPLATES / "login.html"),
-        "logout_template": str(access.TEMPLATES / "login.html"),
-    }

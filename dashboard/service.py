@@ -162,6 +162,14 @@ class Service:
         return digest([files, *map(file_states, attached)])
 
 
+def check_one_process(num_procs: int) -> None:
+    if num_procs != 1:
+        raise Refusal(
+            "--num-procs would give each process a queue and a cluster of its own, so that "
+            "visitors could not share jobs. Leave it out: the workers already use every core."
+        )
+
+
 def _by_name(sources: Sequence[str], bank: Bank) -> dict[str, Store]:
     """Each store under a name of its own: its folder's, numbered where that is taken."""
     stores: dict[str, Store] = {}

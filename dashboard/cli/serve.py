@@ -13,17 +13,22 @@ def register(commands: argparse._SubParsersAction) -> None:
     )
     parser.add_argument("--port", type=int, default=5006, metavar="N", help="0 takes a free one")
     parser.add_argument(
-        "--address", default="127.0.0.1", metavar="A", help="any but loopback needs --users"
+        "--address", default="127.0.0.1", metavar="A", help="any but loopback needs a login"
     )
-    parser.add_argument(
+    login = parser.add_mutually_exclusive_group()
+    login.add_argument(
         "--users", metavar="FILE", help="JSON of names and passwords; everyone must then log in"
     )
+    login.add_argument(
+        "--oauth", metavar="FILE", help="JSON of an OAuth provider, and of the users to admit"
+    )
+    parser.add_argument("--num-procs", type=int, default=1, help=argparse.SUPPRESS)
     parser.add_argument(
         "--origin",
         metavar="HOST",
         action="append",
         default=[],
-        help="with --users, a further host name by which browsers reach the server",
+        help="with a login, a further host name by which browsers reach the server",
     )
     add_work_options(parser)
     parser.set_defaults(run=run)
@@ -31,13 +36,20 @@ def register(commands: argparse._SubParsersAction) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from core.numerics.device import Device
-    from dashboard.service import Service
+    from dashboard.service import Service, check_one_process
 
+    check_one_process(arguments.num_procs)
     if arguments.scheduler is None and arguments.device != "auto":
         Device.named(arguments.device)
     service = Service(arguments.stores, arguments.device, arguments.results, arguments.scheduler)
     with closing(service.queue):
         service.begin()  # the workers start while Panel is imported
+        from dashboard.login import oauth_login, password_login
         from dashboard.server import serve
 
-        serve(service, arguments.address, arguments.port, arguments.users, arguments.origin)
+        login = {}
+        if arguments.users is not None:
+            login = password_login(arguments.users)
+        elif arguments.oauth is not None:
+            login = oauth_login(arguments.oauth)
+        serve(service, arguments.address, arguments.port, login, arguments.origin)

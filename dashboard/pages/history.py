@@ -24,6 +24,6 @@ class History(JSComponent):
         """Put this in the address bar. A browser that has moved on since takes no notice."""
         self.address = {"search": search, "push": push, "move": self._move}
 
-    def _handle_msg(self, data: dict[str, Any]) -> None:
+    async def _handle_msg(self, data: dict[str, Any]) -> None:
         self._move = data["move"]
         self._moved(data["search"])

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 from urllib.parse import parse_qsl
 
 import panel as pn
@@ -41,8 +42,11 @@ class Shell:
         sheet = box("sheet", self._controls, self._body)
         self.layout = box("page", self._bar, sheet, self._history)
         self._show_bar()
-        pn.state.onload(lambda: self._move(search))
+        pn.state.onload(partial(self._begin, search))
         pn.state.on_session_destroyed(lambda _: self._stop())
+
+    async def _begin(self, search: str) -> None:
+        self._move(search)
 
     def _go(self, view: View, redraw: bool = True) -> None:
         self._history.write(view.search, push=True)
