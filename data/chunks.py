@@ -110,15 +110,25 @@ def _prepared(variable: xr.Variable) -> xr.Variable:
     return variable
 
 
-def write_zarr(dataset: xr.Dataset, path: Path) -> None:
-    """Write every chunk, with a checksum, and stamp the format version."""
+def write_zarr(dataset: xr.Dataset, path: Path, compute: bool = True) -> None:
+    """Write every chunk, with a checksum, and stamp the format version.
+
+    Without `compute`, the chunks of dask-backed variables are left for the caller to write.
+    """
     variables = {name: _prepared(variable) for name, variable in dataset.variables.items()}
     coordinates = {name: variables.pop(name) for name in dataset.coords}
     attributes = dataset.attrs | {FORMAT_ATTRIBUTE: FORMAT_VERSION}
     prepared = xr.Dataset(variables, xr.Coordinates(coordinates, indexes={}), attributes)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-        prepared.to_zarr(path, mode="w-", zarr_format=3, write_empty_chunks=True, consolidated=True)
+        prepared.to_zarr(  # type: ignore[call-overload]
+            path,
+            mode="w-",
+            zarr_format=3,
+            write_empty_chunks=True,
+            consolidated=True,
+            compute=compute,
+        )
 
 
 @contextmanager

@@ -1,0 +1,61 @@
+"""Where a store is: a path on this machine, or a URL whose credentials are never shown."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from data.errors import StoreError
+
+# A password may hold any character. A port, a revision (repo@v1) and a container are no secrets.
+LOGIN = re.compile(r"(?<=://)(?![^/@]*:\d+/|\[)[^/@:]*:.*@|(?:(?<=^http://)|(?<=^https://))[^/@]*@")
+SHORTEST_SECRET = 4
+
+
+@dataclass(frozen=True, repr=False)
+class Url:
+    """Any URL that fsspec opens. Only `text` has its login and its query."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return LOGIN.sub("", self.text, count=1).partition("?")[0].rstrip("/")
+
+    def __repr__(self) -> str:
+        return f"Url({str(self)!r})"
+
+    @property
+    def name(self) -> str:
+        return str(self).rpartition("/")[2]
+
+    def hidden_in(self, message: str) -> str:
+        """A library's message, less the credentials that it may quote."""
+        login = found[0] if (found := LOGIN.search(self.text)) else ""
+        query = self.text.replace(login, "", 1).partition("?")[2]
+        values = [field.partition("=")[2] for field in query.split("&")]
+        parts = {*re.split(r"[:/@]", login), *values}
+        secrets = {form for part in parts for form in (part, unquote(part))}
+        message = re.sub(r"\?[^\s'\"]+", "", message)
+        for secret in sorted(secrets, key=len, reverse=True):
+            if len(secret) >= SHORTEST_SECRET:
+                message = message.replace(secret, "***")
+        return message
+
+
+Location = Path | Url
+
+
+def locate(source: "str | os.PathLike[str] | Url") -> Location:
+    """An archive is known by its name, so fsspec's `zip::` before it is not needed."""
+    if isinstance(source, Url):
+        return source
+    text = re.sub(r"^(zip(://)?::)?(file://)?", "", os.fspath(source))
+    if chained := re.match(r"(\w+)(://[^:\[]*)?::", text):
+        raise StoreError(
+            f"A URL cannot begin with '{chained[1]}::', which may hide an edit. Give the store's "
+            "own URL."
+        )
+    if re.match(r"[a-zA-Z][\w+.-]+://", text):
+        return Url(text)
+    return Path(text).expanduser().resolve()
