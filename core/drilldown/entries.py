@@ -32,6 +32,10 @@ def at_rows(store: Store, variable: str, rows: np.ndarray) -> np.ndarray:
     return store.column(variable)[pd.Index(store.labels(table)).get_indexer(as_text(ids))[codes]]
 
 
+def _text(values: np.ndarray) -> np.ndarray:
+    return values if values.dtype == object else as_text(values)
+
+
 def listed(
     own: Mapping[str, Any],
     measures: Mapping[str, Any],
@@ -53,16 +57,17 @@ def row_listing(
     rows: np.ndarray,
     measures: Mapping[str, np.ndarray],
     tables: tuple[str, ...] = ("prefix", "query", "row"),
+    conversation: bool = False,
 ) -> Listing:
-    """These rows, with the ids, texts and metadata of `tables` beside the `measures`."""
+    """These rows, with their texts and the metadata of `tables` beside the `measures`."""
     own: dict[str, Any] = {"row": rows}
     if "prefix" in tables and "prefix_id" in store:
-        own["prefix"] = as_text(store.column("prefix_id")[rows])
+        own["prefix"] = _text(store.column("prefix_id")[rows])
     if "query_id" in store:
-        own["query_id"] = as_text(store.column("query_id")[rows])
-    for variable in ("query_text", "answer_text"):
-        if variable in store.row_variables:
-            own[TEXTS[variable]] = as_text(at_rows(store, variable, rows))
+        own["query_id"] = _text(store.column("query_id")[rows])
+    for variable, column in TEXTS.items():
+        if variable in store.row_variables and (conversation or variable != "prefix_text"):
+            own[column] = _text(at_rows(store, variable, rows))
     metadata = {name: at_rows(store, name, rows) for name in metadata_of(store, *tables)}
     return listed(own, measures, metadata)
 
@@ -73,6 +78,6 @@ def prefix_listing(
     """The prefixes at these positions, with their texts and metadata beside the `measures`."""
     own = {"prefix": store.labels("prefix")[at]}
     if "prefix_text" in store:
-        own[TEXTS["prefix_text"]] = as_text(store.column("prefix_text")[at])
+        own[TEXTS["prefix_text"]] = _text(store.column("prefix_text")[at])
     metadata = {name: store.column(name)[at] for name in metadata_of(store, "prefix")}
     return listed(own, measures, metadata, weight)

@@ -35,6 +35,17 @@ class Listing:
             raise Refusal(f"This table has no column {column!r:.60}.")
         return self.frame[column].to_numpy()
 
+    @property
+    def numbers(self) -> list[str]:
+        """The columns that can be plotted."""
+        numeric = self.frame.select_dtypes("number")
+        return [name for name in numeric if numeric[name].notna().any()]
+
+    def means(self) -> dict[str, float]:
+        """Of each measure over all entries, as a group has them."""
+        everything = np.zeros(len(self), int)
+        return {name: self._means(name, everything, 1)[0] for name in self.measures}
+
     def where(self, conditions: Iterable[RowFilter]) -> Self:
         """The entries that meet every condition, each judged as a row filter is."""
         kept = np.ones(len(self), bool)
@@ -76,20 +87,20 @@ class Listing:
         """A line per value of a column, or per fifth of a number with many values; and, by each
         line's index, the conditions that choose its entries."""
         codes, names, conditions = _groups(column, self.row_values(column))
-        known = codes >= 0
-        codes, frame = codes[known], self.frame[known]
-        weights = frame[self.weight].to_numpy(float) if self.weight else np.ones(len(frame))
+        known, codes = self._kept(codes >= 0), codes[codes >= 0]
         lines = {column: names, COUNT: np.bincount(codes, minlength=len(names))}
-        for measure in (name for name in self.measures if name != column):
-            values = frame[measure].to_numpy(float)
-            counted = np.where(np.isnan(values), 0, weights)
-            total, sums = (
-                np.bincount(codes, counted * terms, len(names))
-                for terms in (1, np.nan_to_num(values))
-            )
-            means = sums / np.where(total > 0, total, np.nan)
-            lines[measure] = total.astype(int) if measure == self.weight else means
+        lines |= {name: known._means(name, codes, len(names)) for name in self.measures}
         return Listing(pd.DataFrame(lines), [COUNT, *self.measures]), conditions
+
+    def _means(self, measure: str, codes: np.ndarray, n_codes: int) -> np.ndarray:
+        """Per code, over the entries that have a value. The weights themselves are summed."""
+        values = self.frame[measure].to_numpy(float)
+        weights = self.frame[self.weight].to_numpy(float) if self.weight else 1.0
+        weights = np.where(np.isnan(values), 0, weights)
+        total, sums = (np.bincount(codes, weights * x, n_codes) for x in (1, np.nan_to_num(values)))
+        return (
+            total.astype(int) if measure == self.weight else sums / np.where(total, total, np.nan)
+        )
 
     def _kept(self, mask: np.ndarray) -> Self:
         return self if mask.all() else replace(self, frame=self.frame[mask])

@@ -4,6 +4,7 @@ Pass results less their withheld arms: every arm that one has is listed.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -12,6 +13,7 @@ from core.drilldown.entries import prefix_listing, row_listing
 from core.drilldown.listing import Listing
 from core.protocol.settings import RowFilter
 from data import Refusal, Store
+from data.store import as_text
 
 MOST_FILTER_CHARACTERS = 10_000
 
@@ -42,17 +44,27 @@ def all_prefixes(store: Store, examples: xr.Dataset | None, jensen: xr.Dataset |
 def all_rows(store: Store, examples: xr.Dataset | None) -> Listing:
     """For a store that has no prefixes."""
     measures = {} if examples is None else _per_arm(examples["row_error"])
+    measures |= {} if examples is None else {"distance": examples["row_distance"].values}
     return row_listing(store, np.arange(store.n_rows), measures)
 
 
 def rows_of(store: Store, examples: xr.Dataset | None, prefix: str) -> Listing:
-    """One prefix's rows, with the metadata that differs among them."""
+    """One prefix's rows. Columns that begin `nearest_` are of the real answer that lies nearest
+    to the first arm's prediction; its row is -1 for a row that is not scored."""
+    at, within = position(store, prefix), ("query", "row")
     if examples is None:
-        rows, measures = np.flatnonzero(store.entries("prefix") == position(store, prefix)), {}
-    else:
-        rows = np.flatnonzero(examples["row_prefix"].values == position(store, prefix))
-        measures = _per_arm(examples["row_error"].isel(row=rows))
-    return row_listing(store, rows, measures, ("query", "row"))
+        return row_listing(store, np.flatnonzero(store.entries("prefix") == at), {}, within)
+    rows = np.flatnonzero(examples["row_prefix"].values == at)
+    own = row_listing(store, rows, _per_arm(examples["row_error"].isel(row=rows)), within)
+    nearest = examples["nearest_row"].values[0, rows, 0]
+    near = row_listing(store, nearest, {}, ("prefix",))
+    texts = near.frame.drop(columns=["row", *near.metadata]).where(near.frame["row"] >= 0, "")
+    columns = texts.assign(row=nearest).add_prefix("nearest_")
+    return replace(own, frame=own.frame.join(columns, lsuffix=" (stored)"))
+
+
+def prefix_of(store: Store, row: int) -> str | None:
+    return as_text(store.column("prefix_id")[[row]])[0] if "prefix_id" in store else None
 
 
 def position(store: Store, prefix: str) -> int:

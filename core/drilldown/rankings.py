@@ -28,14 +28,15 @@ def _ranking(names: dict[str, Any], measures: dict[str, Any], kinds: dict[str, A
 
 def all_traits(store: Store, scores: xr.Dataset | None, gains: xr.Dataset | None) -> Listing:
     """From `trait-r2` and `trait-gain`, as far as they are given. Gains are the context map's."""
-    measures, verdicts = {}, {}
+    names, measures, verdicts = store.labels("trait"), {}, {}
     if scores is not None:
+        scores = scores.sel(trait=names)
         measures, verdicts = _scores(scores), {"verdict": scores["verdict"].values}
     if gains is not None and "context" in gains["arm"]:
-        context = gains.sel(arm="context")
+        context = gains.sel(arm="context", trait=names)
         measures |= {name: context[name].values for name in ("gain", "cosine")}
         verdicts["fate"] = context["verdict"].values
-    return _ranking({"trait": store.labels("trait")}, measures, verdicts)
+    return _ranking({"trait": names}, measures, verdicts)
 
 
 def all_directions(scores: xr.Dataset, gains: xr.Dataset | None) -> Listing:

@@ -40,11 +40,13 @@ def examples(study: Study) -> Findings:
     held = [held_out(study, arm, study.settings.map) for arm in study.arms]
     variance = held[0].errors.sst.mean() or np.nan
     errors = np.array([one.per_store_row(one.errors.sse / variance) for one in held])
+    distances = held[0].per_store_row(held[0].errors.sst / variance)
     pool = _candidates(study, study.split.scored)
     found = [_nearest_answers(one, arm, pool) for arm, one in zip(study.arms, held, strict=True)]
     result = xr.Dataset(
         {
             "row_error": (("arm", "row"), errors.astype(np.float32)),
+            "row_distance": ("row", distances.astype(np.float32)),
             "nearest_row": (("arm", "row", "answer_place"), np.array(found)),
             "n_candidates": len(pool),
         },

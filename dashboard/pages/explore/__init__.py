@@ -1,0 +1,1 @@
+"""The Prefixes, Traits and Directions tabs."""

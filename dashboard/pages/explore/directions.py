@@ -1,0 +1,208 @@
+"""The Traits and Directions tabs: a ranking, or the page of one."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import xarray as xr
+
+from core.drilldown import rankings
+from core.drilldown.directions import Direction, one_direction, one_trait
+from core.drilldown.listing import Listing
+from core.protocol import arms
+from core.protocol.projections import ENDS
+from core.protocol.settings import ARMS
+from dashboard.figures import arm_phrase, literal, name_of
+from dashboard.pages.controls import chooser, select
+from dashboard.pages.explore.base import ExploreTab, permitted
+from dashboard.pages.explore.own import Difference, Upload
+from dashboard.pages.explore.selection import Scatter
+from dashboard.pages.explore.source import Source
+from dashboard.pages.explore.table import Table
+from dashboard.pages.explore.words import KINDS, conditions_in, direction_name
+from dashboard.pages.lookup import Lookup
+from dashboard.pages.markup import Markup, joined, tag
+from dashboard.pages.progress import state
+from dashboard.pages.slots import Place
+from dashboard.view import not_here
+from data import Refusal
+
+WORST_FIRST = [f"r2_{arm}" for arm in ARMS]
+MEANINGS = {
+    "component": "The principal directions of the answers, by falling variance.",
+    "written": "The directions of the answer that a map writes, by falling gain.",
+    "read": "The directions of the input that a map reads, by falling gain.",
+    "mode": "A map's certified eigenvectors. A rotating pair has two directions of its plane.",
+    "kernel": "The input directions that a map ignores, by falling variance.",
+}
+
+
+def extremes(
+    tab: ExploreTab, lookup: Lookup, pick: Callable[[xr.Dataset], xr.Dataset]
+) -> list[Table]:
+    """The prefixes, and then the rows, at either end of a trait or a direction."""
+
+    def listing(table: str, end: str) -> Listing:
+        result = permitted(lookup)
+        assert result is not None
+        return rankings.extremes(tab.view.store, pick(result), table, end)
+
+    tables = {"prefix": "prefixes"} if "prefix_id" in tab.view.store else {}
+    return [
+        Table(
+            tab,
+            f"{end}-{plural}",
+            f"On which {plural} is it {end}?",
+            Source(noun, plural, [lookup], partial(listing, noun, end)),
+            note="In standard deviations of the rows' true values, about their mean.",
+            brief=2,
+            waits=True,
+        )
+        for noun, plural in (tables | {"row": "rows"}).items()
+        for end in ENDS
+    ]
+
+
+class TraitsTab(ExploreTab):
+    def lay_out(self) -> Sequence[Place | Markup]:
+        store, trait = self.view.store, self.view.focus.get("trait")
+        names = list(store.labels("trait")) if "traits" in store else []
+        if trait in names:
+            return self._trait(trait or "", names)
+        self.unknown = [] if trait is None else [not_here("trait", trait, "them all")]
+        self.title = Markup("Which traits are predicted, and what becomes of them?")
+        self.stake = Markup("Open one for its scores, its gains and the texts at its extremes.")
+        if not names:
+            remedy = f"{store.name} has no 'traits'. Add some to the store, or one direction below."
+            return [
+                tag("section.card.wide", state("idle", "This store cannot answer that", remedy)),
+                Upload(self),
+            ]
+        scores, gains = self.found("trait-r2"), self.found("trait-gain")
+        source = Source(
+            "trait",
+            "traits",
+            [scores, gains],
+            lambda: rankings.all_traits(store, permitted(scores), permitted(gains)),
+        )
+        note = (
+            "R² is held out. Gain and cosine compare a trait with its image under the context map."
+        )
+        return [
+            Table(
+                self,
+                "traits",
+                "All traits",
+                source,
+                order=WORST_FIRST,
+                note=note,
+                offers=["R²", "Gains"],
+            ),
+            Upload(self),
+        ]
+
+    def _trait(self, trait: str, names: list[str]) -> Sequence[Place | Markup]:
+        self.title, self.stake = joined([literal(trait, 120)]), self.back("All traits")
+        other = select("trait", "Trait", {name: literal(name, 60) for name in names}, trait)
+        switch = tag("div.switch", chooser(self.view.at("traits").search, other))
+        slots = self.slots_about("trait", trait)
+        ends = extremes(self, self.found("trait-examples"), lambda result: one_trait(result, trait))
+        return [switch, *slots[:3], *ends, *slots[3:]]
+
+
+class DirectionsTab(ExploreTab):
+    def lay_out(self) -> Sequence[Place | Markup]:
+        focus = self.view.focus
+        if "direction" in focus:
+            try:
+                return self._direction(Direction.parse(focus["direction"]))
+            except Refusal:
+                self.unknown.append(not_here("direction", focus["direction"], "them all"))
+        kind = self._choice("kind", list(KINDS))
+        source = self._choice("source", arms.available(self.view.store, ARMS))
+        family = Direction(kind, ARMS[0] if kind == "component" else source, 0)
+        self.title = Markup("Along which directions is the answer predicted worst?")
+        self.stake = Markup("Open any direction as you would a trait, or add one of your own.")
+        return [*self._difference(), self._families(family), *self._ranking(family), Upload(self)]
+
+    def _choice(self, name: str, choices: Sequence[str]) -> str:
+        if (given := self.view.focus.get(name, choices[0])) in choices:
+            return given
+        self.unknown.append(not_here(name, given, choices[0]))
+        return choices[0]
+
+    def _difference(self) -> list[Place]:
+        sides = [side for side in ("first", "second") if conditions_in(self.view.focus, side)]
+        return [Difference(self)] if len(sides) == 2 else []
+
+    def _families(self, family: Direction) -> Markup:
+        view, source = self.view, None if family.kind == "component" else family.source
+        links = [
+            tag(
+                "a",
+                plural,
+                href=view.at("directions", kind=kind, source=source).search,
+                aria_current="true" if kind == family.kind else None,
+            )
+            for kind, (plural, _) in KINDS.items()
+        ]
+        maps = {str(arm): name_of(arm) for arm in arms.available(view.store, ARMS)}
+        whose = chooser(
+            view.at("directions", kind=family.kind).search,
+            select("source", "Of the map", maps, family.source),
+        )
+        return tag(
+            "div.switch",
+            tag("div.kinds", *links),
+            whose if source else None,
+            tag("span.muted", MEANINGS[family.kind]),
+        )
+
+    def _ranking(self, family: Direction) -> list[Place]:
+        scores, gains = (
+            self.found(read, **family.settings) for read in ("directions", "direction-gains")
+        )
+
+        def listing() -> Listing:
+            result = permitted(scores)
+            assert result is not None
+            return rankings.all_directions(result, permitted(gains))
+
+        source = Source("direction", "directions", [scores, gains], listing)
+        note = (
+            "The lowest R² often belongs to a direction of little variance. To find what costs the "
+            "most, sort by the variance missed: the first arm's error along it, over all variance."
+        )
+        return [
+            Scatter(self, "Where do they lie?", source, ["number"], WORST_FIRST),
+            Table(
+                self,
+                "directions",
+                KINDS[family.kind][0],
+                source,
+                order=WORST_FIRST,
+                note=note,
+                waits=True,
+                offers=["R²", "Gains"],
+            ),
+        ]
+
+    def _direction(self, direction: Direction) -> Sequence[Place | Markup]:
+        name, (plural, _) = str(direction), KINDS[direction.kind]
+        of_map = (
+            "" if direction.kind == "component" else f" of the {arm_phrase(direction.source)} map"
+        )
+        self.title = joined([direction_name(direction), of_map])
+        self.stake = joined(
+            [
+                self.back(f"All {plural.lower()}", **direction.settings),
+                " · ",
+                MEANINGS[direction.kind],
+            ]
+        )
+        slots = self.slots_about("direction", name)
+        lookup = self.found("directions", **direction.settings)
+        return [
+            *slots[:3],
+            *extremes(self, lookup, lambda result: one_direction(result, name)),
+            *slots[3:],
+        ]

@@ -1,0 +1,136 @@
+"""The Prefixes tab: all prefixes, one prefix, or one row."""
+
+from collections.abc import Sequence
+
+from core.drilldown import prefixes
+from core.protocol.settings import ARMS
+from dashboard.figures import literal
+from dashboard.pages.explore.base import ExploreTab, permitted
+from dashboard.pages.explore.cells import link_to
+from dashboard.pages.explore.selection import Scatter, Selected
+from dashboard.pages.explore.source import Source
+from dashboard.pages.explore.table import Table
+from dashboard.pages.explore.texts import Conversation, NearestAnswers
+from dashboard.pages.lookup import Lookup
+from dashboard.pages.markup import Markup, joined
+from dashboard.pages.slots import Place
+from dashboard.view import not_here
+
+ERRORS = [prefixes.error_column(arm) for arm in ARMS]
+WORST_FIRST = [f"-{column}" for column in ERRORS]
+ERROR = "An error is a held-out squared error over the answers' variance: an arm's mean is 1 − R²."
+
+
+class PrefixesTab(ExploreTab):
+    def lay_out(self) -> Sequence[Place | Markup]:
+        store, focus, examples = self.view.store, self.view.focus, self.found("examples")
+        row, prefix = focus.get("row", ""), focus.get("prefix")
+        if row.isdecimal() and len(row) < 12 and int(row) < store.n_rows:
+            return self._row(examples, int(row))
+        if prefix is not None and "prefix_id" in store and prefix in store.labels("prefix"):
+            return self._prefix(examples, prefix)
+        self.unknown = [
+            not_here(name, focus[name], "them all") for name in ("prefix", "row") if name in focus
+        ]
+        return self._prefixes(examples) if "prefix_id" in store else self._rows(examples)
+
+    def _prefixes(self, examples: Lookup) -> Sequence[Place]:
+        store, jensen = self.view.store, self.found("jensen")
+        self.title = Markup("Which prefixes are hard to predict?")
+        self.stake = Markup("Open one for its texts, or select some to recompute on.")
+        source = Source(
+            "prefix",
+            "prefixes",
+            [examples, jensen],
+            lambda: prefixes.all_prefixes(store, permitted(examples), permitted(jensen)),
+        )
+        unit = "tokens" if "prefix_tokens" in store else "characters"
+        note = (
+            f"{ERROR} Spread is how far a prefix's contexts lie from their mean, and length is in "
+            f"{unit}. A group's means are weighted by scored rows."
+        )
+        return [
+            Scatter(self, "Where do they lie?", source, ["spread", "length"], ["gap", *ERRORS]),
+            Selected(self, source),
+            Table(
+                self,
+                "prefixes",
+                "All prefixes",
+                source,
+                order=WORST_FIRST,
+                note=note,
+                offers=["", "Jensen gap"],
+            ),
+        ]
+
+    def _rows(self, examples: Lookup) -> Sequence[Place]:
+        store = self.view.store
+        self.title = Markup("Which rows are hard to predict?")
+        self.stake = joined(
+            [
+                f"{store.name} has no 'prefix_id', so its rows are listed instead. Add that, and "
+                "'prefix_text' and 'answer_text', to see prefixes and what was said."
+            ]
+        )
+        source = Source(
+            "row", "rows", [examples], lambda: prefixes.all_rows(store, permitted(examples))
+        )
+        return [
+            Scatter(self, "Where do they lie?", source, ["distance"], ERRORS),
+            Selected(self, source),
+            Table(
+                self,
+                "rows",
+                "All rows",
+                source,
+                order=WORST_FIRST,
+                note=f"{ERROR} Distance is the answer's squared distance from the mean answer, in that unit.",
+            ),
+        ]
+
+    def _prefix(self, examples: Lookup, prefix: str) -> Sequence[Place]:
+        store = self.view.store
+        self.title, self.stake = joined([literal(prefix, 120)]), self.back("All prefixes")
+        rows = Source(
+            "row", "rows", [examples], lambda: prefixes.rows_of(store, permitted(examples), prefix)
+        )
+        near = Source(
+            "prefix",
+            "prefixes",
+            [examples],
+            lambda: prefixes.nearest_prefixes(store, permitted(examples), prefix),
+        )
+        by = "their end states" if "prefix_end" in store else "their mean contexts"
+        note = f"By {by}; 1 is the typical distance between two prefixes. Equal ones count once."
+        errors, traits = self.slots_about("prefix", prefix)
+        return [
+            Conversation(self, prefix, None),
+            errors,
+            Table(
+                self,
+                "rows",
+                "Its queries and answers, from worst to best predicted",
+                rows,
+                order=WORST_FIRST,
+                note=f"{ERROR} Open a row for its whole text, and for what each arm predicted.",
+            ),
+            traits,
+            Table(
+                self,
+                "nearest-prefixes",
+                "Which prefixes lie nearest?",
+                near,
+                note=note,
+                brief=2,
+                waits=True,
+            ),
+        ]
+
+    def _row(self, examples: Lookup, row: int) -> Sequence[Place]:
+        store = self.view.store
+        prefix = prefixes.prefix_of(store, row)
+        self.title = joined([f"Row {row}"])
+        self.stake = self.back("All rows" if prefix is None else "All prefixes")
+        if prefix is not None:
+            self.stake = joined([self.stake, " · ", link_to(self.view, "prefix", prefix)])
+        return [Conversation(self, prefix, row), NearestAnswers(self, examples, row)]

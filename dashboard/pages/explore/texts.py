@@ -1,0 +1,101 @@
+"""What was said: a prefix's conversation, a row's query and answer, and the answers nearest it."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from core.drilldown import entries, prefixes
+from core.protocol.settings import RowFilter
+from dashboard.figures import counted, literal, name_of, number
+from dashboard.pages.explore import cells
+from dashboard.pages.explore.base import ExploreTab, Part, permitted
+from dashboard.pages.explore.selection import filtered
+from dashboard.pages.explore.words import value_text
+from dashboard.pages.lookup import Lookup
+from dashboard.pages.markup import Markup, joined, tag
+
+MOST_CHARACTERS = 50_000
+TURN = re.compile(r"(?:\A|\n\n)(System|User|Assistant): ")
+
+
+class Conversation(Part):
+    """A prefix's turns or, with a `row`, those and then its query and its answer."""
+
+    def __init__(self, tab: ExploreTab, prefix: str | None, row: int | None) -> None:
+        self._prefix, self._row = prefix, row
+        super().__init__(tab, "conversation", "What was said?")
+
+    def body(self) -> Markup:
+        store, wanted = self.tab.view.store, ["prefix_text"]
+        if self._row is None:
+            at = np.array([prefixes.position(store, self._prefix or "")])
+            listing = entries.prefix_listing(store, at, {})
+        else:
+            listing = entries.row_listing(store, np.array([self._row]), {}, conversation=True)
+            wanted += ["query_text", "answer_text"]
+        (line,) = listing.frame.to_dict("records")
+        turns = _turns(line["conversation"]) if "conversation" in line else []
+        turns += [
+            _turn(name.capitalize(), line[name]) for name in ("query", "answer") if name in line
+        ]
+        missing = " or ".join(f"'{name}'" for name in wanted if name not in store)
+        values = [
+            self._value(name or "", line[column]) for column, name in listing.metadata.items()
+        ]
+        return joined(
+            [
+                tag("div.turns", *turns, tabindex=0) if turns else None,
+                tag("div.state.idle", f"{store.name} has no {missing}. Add that to read it here.")
+                if missing
+                else None,
+                tag("footer", tag("div.facts", *values)),
+            ]
+        )
+
+    def _value(self, variable: str, value: Any) -> Markup:
+        rows = filtered(self.tab.view, [RowFilter(variable, "in", (str(value),))])
+        text = tag("span", literal(variable, 40)), " ", literal(value_text(variable, value), 60)
+        return tag("a.chip.fact", *text, href=rows.search, title="Use as row filter")
+
+
+def _turns(conversation: str) -> list[Markup]:
+    """Text before the first role, or with none, is shown as it stands."""
+    opening, *parts = TURN.split(conversation[: MOST_CHARACTERS + 1])
+    turns = [_turn(role, text) for role, text in zip(parts[::2], parts[1::2], strict=True)]
+    cut = [tag("p.note", "The rest is left out.")] if len(conversation) > MOST_CHARACTERS else []
+    return [_turn("Prefix", opening)] * bool(opening or not turns) + turns + cut
+
+
+def _turn(role: str, text: str) -> Markup:
+    shown = text[:MOST_CHARACTERS] + "…" * (len(text) > MOST_CHARACTERS)
+    return tag(f"div.turn.{role.lower()}", tag("b", role), tag("p", shown or tag("i", "Empty")))
+
+
+class NearestAnswers(Part):
+    def __init__(self, tab: ExploreTab, examples: Lookup, row: int) -> None:
+        self._row = row
+        title = "Which real answers lie nearest to each prediction?"
+        super().__init__(tab, "nearest-answers", title, [examples], waits=True)
+
+    def body(self) -> Markup:
+        view, examples = self.tab.view, permitted(self.lookups[0])
+        assert examples is not None
+        errors, parts = examples["row_error"].isel(row=self._row), []
+        if errors.isnull().all():
+            return tag("div.state.idle", "This row is not scored under these settings.")
+        for error in errors:
+            near = prefixes.nearest_answers(view.store, examples, self._row, error["arm"].item())
+            lines = [
+                tag(
+                    "li",
+                    tag("span.chip.pass", "Its own answer")
+                    if line["row"] == self._row
+                    else cells.entry(view, "row", line),
+                )
+                for line in near.frame.to_dict("records")
+            ]
+            heading = tag("h4", name_of(error["arm"]), tag("span", f"error {number(error, 3)}"))
+            parts += [heading, tag("ol.nearest", *lines)]
+        among = counted(examples["n_candidates"], "scored answer")
+        return joined([tag("p.note.lead", f"Nearest first, among {among}."), *parts, self.foot()])

@@ -1,0 +1,65 @@
+"""What the columns of tables are called, and conditions in the URL."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from core.drilldown.directions import Direction
+from core.drilldown.listing import COUNT, Listing
+from core.protocol.settings import RowFilter, Settings
+from dashboard.choices import spelt
+from dashboard.figures import arm_phrase, number, percent
+from dashboard.figures.kit.looks import ARM_LOOKS
+from data import Refusal
+
+PER_ARM = {"error": "Error", "r2": "R²", "predicted": "Predicted"}
+HEADINGS = {
+    **{
+        f"{key}_{arm}": f"{word}, {arm_phrase(arm)}"
+        for key, word in PER_ARM.items()
+        for arm in ARM_LOOKS
+    },
+    "gap": "Jensen gap",
+    "rows": "Scored rows",
+    "ceiling": "Noise ceiling",
+    "variance_share": "Share of variance",
+    "unexplained": "Variance missed",
+    "fate": "Under the map",
+    COUNT: "Entries",
+}
+SHARES = ("variance_share", "unexplained")
+KINDS = {
+    "component": ("Answer components", "Answer component"),
+    "written": ("Written directions", "Written direction"),
+    "read": ("Read directions", "Read direction"),
+    "mode": ("Eigenmodes", "Eigenmode"),
+    "kernel": ("Kernel directions", "Kernel direction"),
+}
+
+
+def heading_of(column: str, listing: Listing) -> str:
+    """A variable of the store keeps its own name."""
+    return column if listing.metadata.get(column) else HEADINGS.get(column, column.capitalize())
+
+
+def value_text(column: str, value: Any) -> str:
+    if isinstance(value, bool | np.bool_) or not isinstance(value, int | float | np.number):
+        return str(value)
+    return percent(value) if column in SHARES else number(value, 3)
+
+
+def direction_name(direction: Direction) -> str:
+    return f"{KINDS[direction.kind][1]} {direction.number:,}"
+
+
+def conditions_in(focus: Mapping[str, str], field: str) -> tuple[RowFilter, ...] | None:
+    """None where the field holds anything else."""
+    with suppress(Refusal, RecursionError):
+        return Settings.parse({"filter": focus.get(field, "")}).filter
+    return None
+
+
+def as_field(conditions: Iterable[RowFilter]) -> str | None:
+    return spelt(listed) if (listed := list(dict.fromkeys(conditions))) else None
