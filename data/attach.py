@@ -135,7 +135,7 @@ def attach_preferences(
 ) -> Store:
     """Attach (winner, loser) row positions, which take the place of any stored pairs.
 
-    `pairs` is a (P, 2) array, or a JSONL or CSV file with the fields `winner` and `loser`.
+    `pairs` is a (P, 2) array, or a table with the fields `winner` and `loser`.
     `rule` says how the winners were decided.
     """
     opened = open_store(store, results)
@@ -157,21 +157,21 @@ def read_pairs(path: Path, n_rows: int) -> np.ndarray:
     """(P, 2) row positions, from the fields `winner` and `loser`."""
     pairs = []
     for record in read_records(path, "winner"):
-        winner, loser = (_position(record, side, n_rows) for side in ("winner", "loser"))
+        winner, loser = (row_position(record, side, n_rows) for side in ("winner", "loser"))
         if winner == loser:
             raise record.error(f"row {winner} is both winner and loser. Remove this line.")
         pairs.append((winner, loser))
     return np.array(pairs)
 
 
-def _position(record: Record, side: str, n_rows: int) -> int:
-    value = record.fields.get(side)
-    text = str(value) if isinstance(value, float) else record.label(side)
+def row_position(record: Record, field: str, n_rows: int) -> int:
+    value = record.fields.get(field)
+    text = str(value) if isinstance(value, float) else record.label(field)
     # A data frame may write 12 as 12.0, but 1.000 could be a thousand.
     found = re.fullmatch(r"([0-9]{1,18})(\.00?)?", text)
     if not found or int(found[1]) >= n_rows:
         raise record.error(
-            f"'{side}' is {text!r:.40}. Give a row's position in plain digits, from 0 to "
+            f"'{field}' is {text!r:.40}. Give a row's position in plain digits, from 0 to "
             f"{n_rows - 1}."
         )
     return int(found[1])

@@ -1,4 +1,4 @@
-"""What a capture is made from: prefixes, queries, traits and pairs, read from JSONL or CSV."""
+"""What a capture is made from: prefixes, queries, traits and pairs, read from tables."""
 
 import json
 import re
@@ -75,8 +75,12 @@ def read_corpus(
 
 
 def by_id(path: Path, key: str) -> dict[str, Record]:
+    return labelled(read_records(path, key), key)
+
+
+def labelled(lines: Sequence[Record], key: str) -> dict[str, Record]:
     records: dict[str, Record] = {}
-    for record in read_records(path, key):
+    for record in lines:
         first = records.setdefault(record.label(key), record)
         if first is not record:
             raise record.error(

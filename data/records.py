@@ -1,20 +1,31 @@
-"""Records of a JSONL or CSV file, each of which knows its line. No cell is converted."""
+"""Records of a JSONL, CSV or Parquet file, each of which knows its line. No cell is converted."""
 
 import csv
-import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from data import chunks
 from data.errors import StoreError
 
-MAX_CELL = 2**27  # characters; the csv module's own limit is less than a long conversation
+LONGEST_LINE = 2**24  # characters: several million tokens
+MOST_BYTES = 2**32
+MOST_FIELDS = 1000
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+SEPARATORS = ",;\t|"
+HEADER_WITHIN = 30  # lines
+# A Parquet file may unpack to this many times its size, or to the fixed size if that is more.
+MOST_INFLATION, FREE_INFLATION_BYTES = 200, 2**29
+CELL_BYTES = 16
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Record:
     place: str
     fields: dict[str, Any]
@@ -47,85 +58,157 @@ def is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
-def read_records(path: Path, key: str) -> list[Record]:
-    """The records of a file whose lines each have the field `key`. Field names are lower-cased."""
-    readers = {".jsonl": _jsonl, ".ndjson": _jsonl, ".csv": _csv, ".tsv": _csv}
-    if path.suffix.lower() not in readers:
-        raise StoreError(f"{path} is not named .jsonl, .csv or .tsv. Save it as one of those.")
+def read_records(path: Path, *keys: str, keyless: bool = False) -> list[Record]:
+    """A table's records, with their field names in lower case.
+
+    A CSV's header is known by naming one of `keys`, though that of a `keyless` table need not.
+    """
+    delimited = partial(_csv, keys=keys, keyless=keyless)
+    readers = {".jsonl": _jsonl, ".ndjson": _jsonl, ".parquet": _parquet}
+    if path.suffix.lower() not in SUFFIXES:
+        raise StoreError(f"{path} is not named .jsonl, .csv, .tsv or .parquet. Save it as one.")
+    records, names = [], set()
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        if path.stat().st_size > MOST_BYTES:
+            raise StoreError(f"{path} is over {MOST_BYTES >> 30} GiB. Leave out its longest texts.")
+        for record in readers.get(path.suffix.lower(), delimited)(path):
+            records.append(record)
+            names.update(record.fields)
+            if len(names) > MOST_FIELDS:
+                raise record.error(f"the table has over {MOST_FIELDS:,} fields. Keep fewer.")
     except OSError as error:
         raise StoreError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
         raise StoreError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    records = list(readers[path.suffix.lower()](text, path, key))
     if not records:
-        raise StoreError(f"{path} has no entries. Give it at least one line with a '{key}'.")
+        raise StoreError(f"{path} has no entries. Give it at least one line with a '{keys[0]}'.")
     return records
 
 
-def _jsonl(text: str, path: Path, key: str) -> Iterator[Record]:
-    # Not splitlines(), which also breaks at U+2028 within a string.
-    for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip():
-            continue
-        place, remedy = f"{path}, line {number}", f"Write one JSON object a line, with a '{key}'."
-        try:
-            pairs = json.loads(line, parse_constant=lambda _: None)
-            json.dumps(pairs, ensure_ascii=False).encode()  # half of a surrogate pair is no text
-        except (ValueError, RecursionError) as error:
-            raise StoreError(f"{place} is not valid JSON ({error}). {remedy}") from error
-        if not isinstance(pairs, dict):
-            raise StoreError(f"{place} is not a JSON object. {remedy}")
-        yield Record(place, dict(zip(_names(pairs, place), pairs.values(), strict=True)))
+def _lines(path: Path) -> Iterator[str]:
+    """Split at any system's line ends, and not at U+2028."""
+    with path.open(encoding="utf-8-sig") as file:
+        for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), 1):
+            if len(line) > LONGEST_LINE:
+                raise StoreError(
+                    f"{path}, line {number} has over {LONGEST_LINE:,} characters. Write one "
+                    "record a line."
+                )
+            yield line
 
 
-def _csv(text: str, path: Path, key: str) -> Iterator[Record]:
-    csv.field_size_limit(MAX_CELL)
-    delimiter = _delimiter(text, path, key)
-    lines = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+def _jsonl(path: Path) -> Iterator[Record]:
+    for number, line in enumerate(_lines(path), 1):
+        if line.strip():
+            yield _json_record(line, f"{path}, line {number}")
+
+
+def _json_record(text: str, place: str) -> Record:
+    remedy = "Write one JSON object a line."
+    try:
+        pairs = json.loads(text, parse_constant=lambda _: None)
+        json.dumps(pairs, ensure_ascii=False).encode()  # half of a surrogate pair is no text
+    except (ValueError, RecursionError) as error:
+        raise StoreError(f"{place} is not valid JSON ({error}). {remedy}") from error
+    if not isinstance(pairs, dict):
+        raise StoreError(f"{place} is not a JSON object. {remedy}")
+    return Record(place, dict(zip(_names(pairs, place), pairs.values(), strict=True)))
+
+
+def _parquet(path: Path) -> Iterator[Record]:
+    """Each row as JSON would hold it, so that dates and decimals are text, and NaN is a gap."""
+    from pyarrow.parquet import ParquetFile
+
+    room = min(MOST_BYTES, max(FREE_INFLATION_BYTES, MOST_INFLATION * path.stat().st_size))
+    too_large = StoreError(
+        f"{path} unpacks to over {room:,} bytes. Save it as JSONL, if it is sound."
+    )
+    with chunks.decoding(str(path)), ParquetFile(path, page_checksum_verification=True) as file:
+        about, number = file.metadata, 0
+        room -= CELL_BYTES * about.num_rows * about.num_columns
+        if sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)) > room:
+            raise too_large
+        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level")]
+        _names(names, str(path))
+        for batch in file.iter_batches(64, columns=names):
+            if (room := room - batch.nbytes) < 0:
+                raise too_large
+            for row in batch.to_pylist():
+                number += 1
+                yield _json_record(json.dumps(row, default=_as_text), f"{path}, row {number}")
+
+
+def _as_text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _csv(path: Path, keys: Sequence[str], keyless: bool) -> Iterator[Record]:
+    csv.field_size_limit(LONGEST_LINE)
+    rest = _lines(path)
+    first = list(islice(rest, HEADER_WITHIN))
+    above, separator = _header(first, path, keys, keyless)
+    text = chain(first[above:], rest)
+    lines = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
     filled = (cells for cells in lines if not all(map(is_blank, cells)))
     try:
         names = _names(next(filled), str(path))
         for cells in filled:
-            place = f"{path}, line {lines.line_num}"
-            if len(cells) != len(names):
-                raise StoreError(
-                    f"{place} has {len(cells)} cells, and the header has {len(names)}. Give each "
-                    "line every cell, and put quotes around text that holds the separator."
-                )
-            record = Record(place, {n: cell for n, cell in zip(names, cells, strict=True) if n})
-            # The first column may be a data frame's index, which has no name.
-            if any(cell.strip() and not n for n, cell in zip(names[1:], cells[1:], strict=True)):
-                raise record.error("a cell has no column name. Name it, or quote the text before.")
-            if _name(record.fields[key]) == key:
-                raise record.error("the header is repeated. Remove this line.")
-            yield record
+            yield _csv_record(names, cells, f"{path}, line {above + lines.line_num}")
     except csv.Error as error:
         raise StoreError(
-            f"{path}, line {lines.line_num}: {error}. Close each quote, and double those in text."
+            f"{path}, line {above + lines.line_num}: {error}. Close each quote, and double those "
+            "in text."
         ) from error
 
 
-def _delimiter(text: str, path: Path, key: str) -> str:
-    """The separator under which the header names `key`."""
-    header = text.lstrip(" \t\n,;").partition("\n")[0]
-    for delimiter in ",;\t":
-        if key in map(_name, header.split(delimiter)):
-            return delimiter
-    raise StoreError(
-        f"{path} has no column '{key}': its first line is {header!r:.80}. Begin the file with "
-        "the column names, separated by commas, semicolons or tabs."
-    )
+def _csv_record(names: list[str], cells: list[str], place: str) -> Record:
+    if len(cells) != len(names):
+        raise StoreError(
+            f"{place} has {len(cells)} cells, and the header has {len(names)}. Give each "
+            "line every cell, and put quotes around text that holds the separator."
+        )
+    record = Record(place, {name: cell for name, cell in zip(names, cells, strict=True) if name})
+    # The first column may be a data frame's index, which has no name.
+    if any(cell.strip() and not name for name, cell in zip(names[1:], cells[1:], strict=True)):
+        raise record.error("a cell has no column name. Name it, or quote the text before.")
+    if all(field_name(cell[:200]) == name for name, cell in record.fields.items()):
+        raise record.error("the header is repeated. Remove this line.")
+    return record
 
 
-def _name(heading: str) -> str:
+def _header(lines: list[str], path: Path, keys: Sequence[str], keyless: bool) -> tuple[int, str]:
+    """How many lines stand above the header, and its separator. A title has fewer cells."""
+    headings = {
+        (at, separator): [*filter(None, map(field_name, line[: 2**16].split(separator)))]
+        for at, line in enumerate(lines)
+        for separator in SEPARATORS
+    }
+    found = [place for place, names in headings.items() if set(names) & set(keys)]
+    found = found or [place for place, names in headings.items() if names and keyless]
+    if not found:
+        start = next((line.strip() for line in lines if line.strip()), "")
+        raise StoreError(
+            f"{path} has no column '{keys[0]}': its first line is {start!r:.80}. Begin the file "
+            "with the column names, separated by commas, semicolons, tabs or bars."
+        )
+    above, separator = min(found, key=lambda p: (len(headings[p]) < 2, p[0], -len(headings[p])))
+    for at in range(above):
+        if len(headings[at, separator]) >= max(2, len(headings[above, separator])):
+            raise StoreError(
+                f"{path}, line {at + 1} stands above the header and has as many cells, so it may "
+                "be data. Move it below the header, or remove it."
+            )
+    return above, separator
+
+
+def field_name(heading: str) -> str:
+    """A heading as a name: Query ID is query_id."""
     return re.sub(r"\W+", "_", heading.lower()).strip("_")
 
 
 def _names(headings: Iterable[str], place: str) -> list[str]:
-    names = [_name(heading) for heading in headings]
-    for name in filter(None, names):
-        if names.count(name) > 1:
+    names = [field_name(heading) for heading in headings]
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
             raise StoreError(f"{place} has two fields named '{name}'. Rename one.")
     return names

@@ -1,76 +1,95 @@
-"""`eps import KIND`: turn files that already exist into a store. One subcommand per kind."""
+"""`eps import KIND`: make a store from files that already exist, or add them to one."""
 
 import argparse
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    import xarray as xr
+from dashboard.cli import importing
+from dashboard.cli.options import STORE_HELP
+
+Run = Callable[[argparse.Namespace], None]
 
 
 def register(commands: argparse._SubParsersAction) -> None:
-    parser = commands.add_parser("import", help="make a store from activations saved earlier")
+    parser = commands.add_parser(
+        "import",
+        help="make a store from saved activations, or add to one",
+        description="The first three kinds make a store. The others are attached to one, which is "
+        "not written to.",
+    )
     kinds = parser.add_subparsers(required=True, metavar="KIND")
-    add = _kind(kinds, "crossed", "a manifest of prefixes x queries, with .npy summaries", _crossed)
+    _store_kinds(kinds)
+    _attached_kinds(kinds)
+
+
+def _store_kinds(kinds: argparse._SubParsersAction) -> None:
+    words = "any .npy, .npz, safetensors or .pt arrays, with a table of their rows"
+    add = _new_store(kinds, "arrays", words, importing.arrays)
+    add("--layers", type=_layers, metavar="N,N", help="the blocks that the arrays hold, in order")
+    add("--table", type=_path, metavar="FILE", help="CSV, JSONL or Parquet: a line for each row")
+    add("--prefixes", type=_path, metavar="FILE", help="a line for each prefix_id")
+    add("--queries", type=_path, metavar="FILE", help="a line for each query_id")
+    words = "give an array or a column the store's name, as in acts=context"
+    add("--rename", type=_pair, action="append", default=[], metavar="OLD=NEW", help=words)
+
+    words = "a manifest of prefixes x queries, with .npy summaries"
+    add = _new_store(kinds, "crossed", words, importing.crossed)
     add("--cell", default="cell_inst_own", help="the folder of summaries to take (%(default)s)")
     add("--layers", type=_layers, metavar="N,N", help="default: all that the cell has")
     add("--traits", type=_path, metavar="DIR", help="a folder of <trait>.pt (default: SOURCE/r_b)")
 
+    words = "single turns in .pt chunks or in one file; resumes after a kill"
+    add = _new_store(kinds, "chunks", words, importing.chunks)
+    add("--layers", type=_layers, metavar="N,N", help="default: all that the files have")
 
-def _kind(kinds: argparse._SubParsersAction, name: str, words: str, dataset_of: Any) -> Any:
-    """Add a kind with the arguments that all kinds take. Returns its `add_argument`."""
+
+def _attached_kinds(kinds: argparse._SubParsersAction) -> None:
+    add = _attached(kinds, "traits", "trait directions, after the store's own", importing.traits)
+    add("--layer", type=int, metavar="N", help="the layer of a direction that is one vector")
+
+    add = _attached(kinds, "draws", "repeated answers, for the noise ceiling", importing.draws)
+    words = "the files named L<l> hold block l + N; try -1 if they count the embeddings as 0"
+    add("--offset", type=int, required=True, metavar="N", help=words)
+
+    words = "pairs of rows, as a table of winner and loser"
+    add = _attached(kinds, "preferences", words, importing.preferences)
+    add("--rule", default="", help="how the winners were decided, in a sentence")
+
+    words = "a fitted ridge, MLP or Nyström map, in one file or several"
+    add = _attached(kinds, "map", words, importing.fitted_map, nargs="+")
+    add("--name", help="what the settings map and operator call it (default: from the file's name)")
+    add("--fitted-on", metavar="STORE", help="the store of its training rows, which may be --out")
+    words = "which of those it trained on, as in split=train (default: all but eval_only)"
+    add("--rows", type=_pair, action="append", default=[], metavar="VARIABLE=A,B", help=words)
+    add("--layer", type=int, metavar="N", help="its layer, if the file does not say")
+    add("--arm", help="its input, if the file does not say (default: context)")
+
+
+def _kind(kinds: argparse._SubParsersAction, name: str, words: str, run: Run, **source: Any) -> Any:
+    """Returns the kind's `add_argument`."""
     parser = kinds.add_parser(name, help=words, description=f"Import {words}.")
-    parser.set_defaults(run=run, dataset_of=dataset_of)
-    add = parser.add_argument
-    add("source", type=_path, metavar="SOURCE", help="the folder to import")
+    parser.set_defaults(run=run)
+    parser.add_argument("source", type=_path, metavar="SOURCE", help="a file or a folder", **source)
+    return parser.add_argument
+
+
+def _new_store(kinds: argparse._SubParsersAction, name: str, words: str, run: Run) -> Any:
+    add = _kind(kinds, name, words, run)
     add("--out", required=True, type=_path, metavar="STORE", help="the store to write")
     add("--overwrite", action="store_true", help="replace a store that is already at --out")
     return add
 
 
-def _crossed(arguments: argparse.Namespace) -> "xr.Dataset":
-    from data.importers.crossed import crossed_dataset
-
-    return crossed_dataset(arguments.source, arguments.cell, arguments.layers, arguments.traits)
-
-
-def run(arguments: argparse.Namespace) -> None:
-    import data
-    from data.write import refuse_to_overwrite
-
-    out = arguments.out.resolve()
-    refuse_to_overwrite(out, arguments.overwrite)
-    with _progress():
-        dataset = arguments.dataset_of(arguments)
-        data.write_store(dataset, out, arguments.overwrite)
-    store = data.open_store(out)
-    print(f"Wrote {out}: {store.describe()}.")
-    if "eval_only" in store:
-        print(f"Rows that fits use: {(~store.column('eval_only').astype(bool)).sum():,}.")
-    for absent in dataset.attrs["left_out"]:
-        print(f"Left out {absent}.")
-
-
-@contextmanager
-def _progress() -> Iterator[None]:
-    """A bar that follows dask's copying, between reading the tables and checking the store."""
-    from dask.callbacks import Callback
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as bars:
-        bar = bars.add_task("Reading the tables", total=None)
-
-        def copied(key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
-            done = len(state["finished"])
-            left = sum(len(state[stage]) for stage in ("ready", "waiting", "running"))
-            words = "Copying the states" if left else "Checking the store"
-            bars.update(bar, description=words, completed=done, total=done + left + 1)
-
-        with Callback(posttask=copied):
-            yield
+def _attached(
+    kinds: argparse._SubParsersAction, name: str, words: str, run: Run, **source: Any
+) -> Any:
+    add = _kind(kinds, name, words, run, **source)
+    add("--out", required=True, metavar="STORE", help=f"the store to add to: {STORE_HELP}")
+    add("--overwrite", action="store_true", help="replace what was imported under the same name")
+    add("--beside", action="store_true", help="keep it next to the store, to be copied with it")
+    add("--results", metavar="DIR", help="the results folder (EPS_RESULTS, else your data folder)")
+    return add
 
 
 def _path(text: str) -> Path:
@@ -81,3 +100,10 @@ def _layers(text: str) -> list[int]:
     if not all(part.strip().isdecimal() for part in text.split(",")):
         raise argparse.ArgumentTypeError("give block numbers from 0, such as 14,19")
     return [int(part) for part in text.split(",")]
+
+
+def _pair(text: str) -> tuple[str, str]:
+    left, _, right = text.partition("=")
+    if not left or not right:
+        raise argparse.ArgumentTypeError("give two parts, joined by =")
+    return left, right

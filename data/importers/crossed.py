@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,9 @@ import xarray as xr
 import xxhash
 
 from data.errors import StoreError
-from data.importers.crossed_corpus import Manifest, require, strings
-from data.importers.shards import Shards, check_width, layers_in
+from data.importers.common import LAST_TOKEN, per_entry, provenance, strings
+from data.importers.crossed_corpus import Manifest, require
+from data.importers.shards import Shards, check_width, deferred, layers_in
 from data.importers.traits import read_traits
 from data.records import read_records
 
@@ -21,9 +21,6 @@ MAIN_CELL = "cell_inst_own"
 HEADLINE_LAYER = 14
 NEEDED_KINDS = ("context_end", "t1", "prefix_end")
 OPTIONAL_KINDS = ("t2", "t3")
-LAST_TOKEN = "last token"
-# Half-precision passes over the same tokens differ by a few percent of the state's length.
-MOST_PREFIX_SPREAD = 0.1
 
 
 def crossed_dataset(
@@ -72,9 +69,10 @@ class _Tree:
         }
 
     def prefixes(self) -> dict[str, Any]:
-        labels = np.unique(self.manifest.prefix_ids)
+        ids = self.manifest.prefix_ids
+        labels, shape = np.unique(ids), (len(set(ids)), self.first.width)
         states = [
-            shards.deferred(partial(_per_prefix, shards, self.manifest.prefix_ids), len(labels))
+            deferred(partial(per_entry, shards.take, ids, str(shards)), shape, shards.dtype)
             for shards in self._per_row("prefix_end")
         ]
         return {
@@ -117,12 +115,10 @@ class _Tree:
 
     def provenance(self) -> dict[str, Any]:
         return {
-            "imported_by": f"eps import crossed, version {version('eps-dashboard')}",
-            "source": str(self.source.resolve()),
+            **provenance("crossed", self.source, self.left_out),
             "cell": self.cell,
             "model_variant": self.variant,
             "manifest_hash": xxhash.xxh3_128_hexdigest(self.manifest.path.read_bytes()),
-            "left_out": self.left_out,
         } | ({"headline_layer": HEADLINE_LAYER} if HEADLINE_LAYER in self.layers else {})
 
     def _open(self, folder: Path, kind: str, layer: int) -> Shards:
@@ -155,23 +151,6 @@ def _cell_folder(summaries: Path, cell: str) -> Path:
 
 def _state(table: str, per_layer: Sequence[da.Array], pooling: str) -> xr.Variable:
     return xr.Variable(("layer", table, "dim"), da.stack(per_layer), {"pooling": pooling})
-
-
-def _per_prefix(shards: Shards, prefix_ids: np.ndarray) -> np.ndarray:
-    """The state on each prefix's first row, by sorted id. Its other rows must repeat it."""
-    _, first, entry = np.unique(prefix_ids, return_index=True, return_inverse=True)
-    states = shards.take(first)
-    for rows in np.array_split(np.arange(len(entry)), 1 + len(entry) // 1024):
-        expected = states[entry[rows]].astype(np.float32)
-        distance = np.linalg.norm(shards.take(rows) - expected, axis=1)
-        near = distance <= MOST_PREFIX_SPREAD * np.linalg.norm(expected, axis=1)
-        if not near.all():
-            row = rows[np.argmin(near)]
-            raise StoreError(
-                f"{shards}: rows {first[entry[row]]} and {row} of prefix {prefix_ids[row]!r} do "
-                "not hold one finite state. Use the manifest of the same run, in its own order."
-            )
-    return states
 
 
 def _query_positions(shards: Shards) -> dict[str, int]:

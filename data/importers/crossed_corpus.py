@@ -9,6 +9,7 @@ import numpy as np
 
 from data import chunks, corpus
 from data.errors import StoreError
+from data.importers.common import row_variable, strings
 from data.records import Record, read_records
 
 BANKED_FOLDS = 6
@@ -42,9 +43,8 @@ class Manifest:
         fields = dict.fromkeys(key for row in self.rows for key in row.fields if key)
         for key in fields:
             if key not in ("row_id", "prefix_id", "query_id"):
-                taken = key in corpus.TAKEN or key in columns or key.startswith("answer_")
-                values = [row.fields.get(key) for row in self.rows]
-                columns[f"row_{key}" if taken else key] = corpus.metadata_column(values)
+                name = f"row_{key}" if key in columns else row_variable(key)
+                columns[name] = corpus.metadata_column([row.fields.get(key) for row in self.rows])
         return {name: ("row", values) for name, values in columns.items()}
 
     def prefix_texts(self, labels: Sequence[str]) -> np.ndarray:
@@ -98,10 +98,6 @@ def require(labels: Iterable[str], known: Container[str], where: str, table: str
             f"{where} has no entry for {table} {missing[0]!r}, which the manifest uses "
             f"({len(missing):,} missing in all). Copy the rest, or use the files of one run."
         )
-
-
-def strings(texts: Iterable[str]) -> np.ndarray:
-    return np.array(list(texts), dtype=object)
 
 
 def _is_eval_only(row: Record) -> bool:

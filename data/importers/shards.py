@@ -10,8 +10,9 @@ import dask
 import dask.array as da
 import numpy as np
 
-from data import chunks
+from data import chunks, limits
 from data.errors import StoreError
+from data.importers.tensors import mapped
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,15 @@ class Shards:
     @classmethod
     def open(cls, folder: Path, kind: str, layer: int) -> "Shards":
         """`<kind>_L<ll>.npy` or `<kind>_L<ll>_shard<iiiii>.npy`. Reads only the headers."""
-        paths = _files(folder, f"{kind}_L{layer:02d}")
+        return cls.of(_files(folder, f"{kind}_L{layer:02d}"))
+
+    @classmethod
+    def of(cls, paths: tuple[Path, ...]) -> "Shards":
         shapes, dtypes = zip(*((a.shape, a.dtype) for a in map(_mapped, paths)), strict=True)
         for path, (_, width) in zip(paths, shapes, strict=True):
             check_width(path, width, paths[0], shapes[0][1])
         lengths = tuple(length for length, _ in shapes)
+        limits.check_sizes({"dim": shapes[0][1], "row": sum(lengths)}, str(paths[0]))
         return cls(paths, lengths, shapes[0][1], np.result_type(*dtypes))
 
     def __len__(self) -> int:
@@ -47,14 +52,21 @@ class Shards:
         return taken
 
     def lazy(self, rows: np.ndarray) -> da.Array:
-        """`take(rows)`, in pieces the size of a store's chunks."""
-        step = max(1, chunks.CHUNK_BYTES // (self.width * self.dtype.itemsize))
-        runs = np.split(rows, np.arange(step, len(rows), step))
-        return da.concatenate([self.deferred(partial(self.take, run), len(run)) for run in runs])
+        return lazy_rows(self.take, rows, self.width, self.dtype)
 
-    def deferred(self, load: Callable[[], np.ndarray], length: int) -> da.Array:
-        """The `length` rows that `load` will return."""
-        return da.from_delayed(dask.delayed(load, pure=False)(), (length, self.width), self.dtype)
+
+def lazy_rows(
+    take: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, width: int, dtype: np.dtype
+) -> da.Array:
+    """`take(rows)`, in pieces the size of a store's chunks."""
+    step = max(1, chunks.CHUNK_BYTES // max(1, width * dtype.itemsize))
+    runs = np.split(rows, np.arange(step, len(rows), step))
+    return da.concatenate([deferred(partial(take, run), (len(run), width), dtype) for run in runs])
+
+
+def deferred(load: Callable[[], np.ndarray], shape: tuple[int, int], dtype: np.dtype) -> da.Array:
+    """The array that `load` will return."""
+    return da.from_delayed(dask.delayed(load, pure=False)(), shape, dtype)
 
 
 def layers_in(folder: Path, kinds: Sequence[str]) -> set[int]:
@@ -84,9 +96,7 @@ def _files(folder: Path, stem: str) -> tuple[Path, ...]:
 
 
 def _mapped(path: Path) -> np.ndarray:
-    """A memory map, which can hold no Python object, and so unpickles nothing."""
-    with chunks.decoding(str(path)):
-        array = np.lib.format.open_memmap(path, mode="r")
+    array = mapped(path)
     if array.ndim != 2 or array.dtype.kind != "f" or not array.shape[1]:
         raise StoreError(
             f"{path} holds {array.dtype} values of shape {array.shape}, not floating-point "

@@ -42,10 +42,21 @@ def read_arrays(path: Path, scratch: Path | None = None) -> dict[str, Tensor]:
             return load_file(path)
     if suffix not in TORCH_SUFFIXES:
         raise StoreError(f"{path} is not named {', '.join(SUFFIXES)}. Save it as one of those.")
-    saved = _torch_file(path)
+    return arrays_in(torch_file(path), path)
+
+
+def array_files(source: Path) -> list[Path]:
+    """The file itself, or those of a folder."""
+    if not source.is_dir():
+        return [source]
+    return sorted(path for path in source.glob("[!.]*") if path.suffix.lower() in SUFFIXES)
+
+
+def arrays_in(saved: Any, path: Path) -> dict[str, Tensor]:
+    """The tensors and the plain lists of a `torch_file`."""
     named = saved if isinstance(saved, dict) else {path.stem: saved}
     return {
-        str(name): np.array(value) if isinstance(value, list | tuple) else value
+        str(name): _listed(value) if isinstance(value, list | tuple) else value
         for name, value in named.items()
         if hasattr(value, "shape") or _is_flat(value)
     }
@@ -54,6 +65,11 @@ def read_arrays(path: Path, scratch: Path | None = None) -> dict[str, Tensor]:
 def _is_flat(value: Any) -> bool:
     plain = (int, float, bool, str)
     return isinstance(value, list | tuple) and all(type(entry) in plain for entry in value)
+
+
+def _listed(values: Sequence[Any]) -> np.ndarray:
+    """Text stays as objects, since NumPy would pad each entry to the longest."""
+    return np.array(values, object if any(type(value) is str for value in values) else None)
 
 
 def require_file(path: Path) -> None:
@@ -90,8 +106,7 @@ def mapped(path: Path, what: str = "") -> np.ndarray:
 
 def load_tensors(path: Path, fields: Sequence[str] = ()) -> dict[str, Any]:
     """A .pt file's dict of tensors, numbers and text, which has these fields."""
-    require_file(path)
-    saved = _torch_file(path)
+    saved = torch_file(path)
     if not isinstance(saved, dict) or not set(fields) <= set(saved):
         raise StoreError(f"{path} is not a dict of {', '.join(fields)}. Move it elsewhere.")
     return saved
@@ -124,11 +139,15 @@ def _check_archive(archive: zipfile.ZipFile, path: Path) -> None:
         )
 
 
-def _torch_file(path: Path) -> Any:
+def torch_file(path: Path, checked: bool = False) -> Any:
+    """What was saved, if it is only tensors, numbers and text. The tensors are mapped, and read
+    for their checksums unless the file is `checked` already."""
     import torch
 
+    require_file(path)
     with chunks.decoding(str(path)):
-        _check_torch_archive(path)
+        if not checked:
+            _check_torch_archive(path)
         try:
             saved = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         except pickle.UnpicklingError:  # whose message advises loading it unsafely

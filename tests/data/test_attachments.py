@@ -95,7 +95,7 @@ def test_a_refused_attachment_leaves_the_earlier_one(path):
 )
 def test_the_command_attaches_a_table(path, tmp_path, name, text, capsys):
     (tmp_path / name).write_text(text)
-    assert main(["attach", str(path), "preferences", str(tmp_path / name)]) == 0
+    assert main(["import", "preferences", str(tmp_path / name), "--out", str(path)]) == 0
     assert "Attached 3 pairs" in capsys.readouterr().out
     np.testing.assert_array_equal(data.open_store(path).column("preference"), PAIRS)
 

@@ -30,6 +30,7 @@ def read(tmp_path):
         ("csv", 'query_id,text\n0012,"a, b\u2028c\nd"\nNA,null\n'),
         ("CSV", '\ufeffQuery ID; Text;\r\n\r\n0012 ;"a, b\u2028c\r\nd";\r\n;;\r\nNA;null;'),
         ("csv", ', query_id, text\n0, 0012, "a, b\u2028c\nd"\n1, NA, null'),
+        ("csv", 'My queries\n\nquery_id|text\n0012|"a, b\u2028c\nd"\nNA|null\n'),
         ("tsv", '"text"\t"query_id"\n"a, b\u2028c\nd"\t0012\nnull\tNA\n'),
         (
             "jsonl",
@@ -111,7 +112,7 @@ def test_pairs(read):
         ("queries", "csv", "query_id,text\n1, ", "'text' is missing or blank"),
         ("queries", "csv", "query_id,text\n1,a\nquery_id,text", "header is repeated"),
         ("queries", "csv", "query_id,text,Text\n1,a,b", "two fields named 'text'"),
-        ("queries", "csv", "My queries\nquery_id,text\n1,a", "no column 'query_id'"),
+        ("queries", "csv", "My queries\nid,text\n1,a", "no column 'query_id'"),
         ("queries", "csv", "query_id,text\n", "no entries"),
         ("queries", "csv", "query_id,text\n1,é".encode("cp1252"), "Save it as UTF-8"),
         ("queries", "xlsx", "", "not named .jsonl"),

@@ -1,0 +1,50 @@
+"""What the importers of whole stores share."""
+
+from collections.abc import Callable, Iterable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data import corpus
+from data.errors import StoreError
+
+LAST_TOKEN = "last token"
+# Half-precision passes over the same tokens differ by a few percent of the state's length.
+MOST_SPREAD = 0.1
+
+
+def provenance(kind: str, source: Path, left_out: list[str]) -> dict[str, Any]:
+    """`left_out` says what was not found or not taken, each as "what: why"."""
+    return {
+        "imported_by": f"eps import {kind}, version {version('eps-dashboard')}",
+        "source": str(source.resolve()),
+        "left_out": left_out,
+    }
+
+
+def strings(texts: Iterable[str]) -> np.ndarray:
+    return np.array(list(texts), dtype=object)
+
+
+def row_variable(field: str) -> str:
+    """The name of a table's field in the store, which has `row_` before one that the store uses."""
+    return f"row_{field}" if field in corpus.TAKEN or field.startswith("answer_") else field
+
+
+def per_entry(take: Callable[[np.ndarray], np.ndarray], ids: np.ndarray, what: str) -> np.ndarray:
+    """The state on each id's first row, by sorted id. Its other rows must repeat it."""
+    _, first, entry = np.unique(ids, return_index=True, return_inverse=True)
+    states = take(first)
+    for rows in np.array_split(np.arange(len(entry)), 1 + len(entry) // 1024):
+        expected = states[entry[rows]].astype(np.float32)
+        distance = np.linalg.norm(take(rows) - expected, axis=1)
+        near = distance <= MOST_SPREAD * np.linalg.norm(expected, axis=1)
+        if not near.all():
+            row = rows[np.argmin(near)]
+            raise StoreError(
+                f"{what}: rows {first[entry[row]]} and {row} of {ids[row]!r} do not hold one "
+                "finite state. Use the table of the same run, in its own order."
+            )
+    return states

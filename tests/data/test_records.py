@@ -1,0 +1,80 @@
+"""Tables as people save them."""
+
+import csv
+import datetime
+import io
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from data import StoreError, records
+from data.records import read_records
+
+TEXT = st.text(st.sampled_from('ab0 ,;|\t"\n\u2028é'), max_size=8).map("x{}".format)
+CELL = st.sampled_from(["0012", "NA", "null", "1e5", "1,5"]) | TEXT
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(
+    rows=st.lists(st.tuples(CELL, CELL), min_size=1, max_size=4),
+    separator=st.sampled_from(",;\t|"),
+    header=st.sampled_from([("query_id", "text"), ("QUERY_ID", "Text"), ("Query ID ", " text")]),
+    above=st.lists(st.sampled_from([[], ["", ""], ["Queries"], ["Query ID", ""]]), max_size=3),
+    gap=st.sampled_from([[], [[]], [["", ""]]]),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig"]),
+)
+def test_how_a_table_was_saved_changes_nothing(
+    tmp_path_factory, rows, separator, header, above, gap, line_end, encoding
+):
+    text, path = io.StringIO(), tmp_path_factory.getbasetemp() / "table.csv"
+    lines = [*above, header, *(line for row in rows for line in [row, *gap])]
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(lines)
+    path.write_bytes(text.getvalue().replace("\n", line_end).encode(encoding))
+    found = [record.fields for record in read_records(path, "query_id")]
+    assert found == [{"query_id": label, "text": text} for label, text in rows]
+
+
+def test_a_line_below_a_title_keeps_its_number(tmp_path):
+    (tmp_path / "a.csv").write_text('My "best, queries\n\nid,text,n\n1,a,2\n')
+    assert read_records(tmp_path / "a.csv", "id")[0].place.endswith("line 4")
+
+
+def test_parquet_cells_are_as_json_would_hold_them(tmp_path):
+    columns = {
+        "Query ID": ["0012", "NA"],
+        "on": [datetime.date(2024, 1, 2), None],
+        "n": [1.5, None],
+    }
+    pd.DataFrame(columns).to_parquet(tmp_path / "a.parquet")
+    assert [record.fields for record in read_records(tmp_path / "a.parquet", "query_id")] == [
+        {"query_id": "0012", "on": "2024-01-02", "n": 1.5},
+        {"query_id": "NA", "on": None, "n": None},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", "1,a\nid,text\n2,b\n", "line 1 stands above the header"),
+        ("a.csv", "id,text\n1," + "a" * 20_000, "line 2 has over 10,000 characters"),
+        ("a.jsonl", '{"id": "' + "a" * 20_000, "line 1 has over 10,000 characters"),
+        ("a.jsonl", "".join(f'{{"k{n}": 1}}\n' for n in range(1001)), "over 1,000 fields"),
+        ("a.parquet", "id\n1\n", "cannot be read"),
+    ],
+    ids=["data above", "long cell", "long line", "many fields", "no parquet"],
+)
+def test_a_bad_table_is_refused(tmp_path, monkeypatch, name, text, message):
+    monkeypatch.setattr(records, "LONGEST_LINE", 10_000)
+    (tmp_path / name).write_text(text)
+    with pytest.raises(StoreError, match=message):
+        read_records(tmp_path / name, "id")
+
+
+def test_a_parquet_file_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "FREE_INFLATION_BYTES", 0)
+    pd.DataFrame({"id": ["a" * 1000] * 5000}).to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(StoreError, match="unpacks to over"):
+        read_records(tmp_path / "a.parquet", "id")
