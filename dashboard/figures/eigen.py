@@ -88,10 +88,20 @@ def _singular_values(arm: xr.Dataset) -> Figure:
     return lines(kept, "Singular value", x="component", logx=True, logy=bool(arm["rank"]))
 
 
+def _was_refitted(result: xr.Dataset) -> bool:
+    return bool(result["operator_change"].notnull().any())
+
+
 def _reading(result: xr.Dataset) -> str:
     passed = result["gate_passed"].values
     arm = result.isel(arm=int(np.argmax(passed)))
     copying = f"{number(arm['copying'], 3)} ({span(arm['copying_interval'], 3)})"
+    if not _was_refitted(result):
+        return (
+            "An imported operator cannot be refitted to test its eigenvalues, so only singular "
+            f"values are shown; the {arm_phrase(arm['arm'])} map's copying score, which needs no "
+            f"gate, is {number(arm['copying'], 3)}."
+        )
     if not passed.any():
         return (
             "No operator's eigenvalues are steady enough to read, so only singular values are "
@@ -174,6 +184,7 @@ CARDS = [
         asks="Do the eigenvalues hold still when the groups are resampled?",
         draw=_gate,
         reading=_gate_reading,
+        when=_was_refitted,
         note="Small points are refits, and the large one is their median. The move allowed is "
         "the smaller of the operator's own change and a tenth of its spectral radius.",
         order=61,

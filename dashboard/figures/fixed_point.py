@@ -46,10 +46,11 @@ def _among_answers(result: xr.Dataset) -> Figure:
 
 def _reading(result: xr.Dataset) -> str:
     arm = result.isel(arm=0)
+    refits = f", and moves {number(arm['spread'])} in the median refit"
     return (
         f"The {arm_phrase(arm['arm'])} map's fixed point lies {number(arm['distance_from_mean'])} "
         f"answer radii from the mean answer and {number(arm['nearest_distance'][0])} from the "
-        f"nearest real one, and moves {number(arm['spread'])} in the median refit."
+        f"nearest real one{refits if arm['spread'].notnull() else ''}."
     )
 
 

@@ -16,7 +16,7 @@ from dashboard.figures import (
     span,
 )
 from dashboard.figures.kit.targets import opening_directions
-from dashboard.figures.ladder import RUNG_PHRASES
+from dashboard.figures.ladder import rung_phrase
 
 LOOKS = {
     "gap": NONLINEAR.named("Gap", marker="circle"),
@@ -44,14 +44,15 @@ def _spread(result: xr.Dataset) -> Figure:
 
 def _reading(result: xr.Dataset) -> str:
     rung, gap, floor = result.attrs["settings"]["map"], result["mean_gap"], result["mean_floor"]
-    if rung in ("identity", "ridge") or gap == 0:
-        why = "is affine" if rung in ("identity", "ridge") else "found no curvature to learn"
+    affine = rung in ("identity", "ridge") or result.attrs.get("imported_kind") == "ridge"
+    if affine or gap == 0:
+        why = "is affine" if affine else "found no curvature to learn"
         return (
             "Averaging a prefix's contexts and mapping them commute exactly, since "
-            f"{RUNG_PHRASES[rung]} {why}."
+            f"{rung_phrase(rung)} {why}."
         )
     size = (
-        f"averaging a prefix's contexts before {RUNG_PHRASES[rung]} instead of after it moves the "
+        f"averaging a prefix's contexts before {rung_phrase(rung)} instead of after it moves the "
         f"predicted answer by {percent(gap / result['answer_deviation'])} of the answers' deviation"
     )
     if floor.notnull():

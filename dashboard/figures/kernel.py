@@ -48,10 +48,11 @@ def _reading(result: xr.Dataset) -> str:
     seen = counted(arm["n_kept"] + arm["n_ignored"], "direction")
     if not arm["n_ignored"]:
         return f"{name_of(arm['arm'])} ignores none of the {seen} along which its inputs vary."
+    reach = f"; the penalty would let {percent(arm['ignored_reach'])} of a true gain through them"
     return (
         f"{name_of(arm['arm'])} ignores {int(arm['n_ignored']):,} of the {seen} along which its "
-        f"inputs vary, and they hold {percent(arm['ignored_variance_share'])} of that variance; "
-        f"the penalty would let {percent(arm['ignored_reach'])} of a true gain through them."
+        f"inputs vary, and they hold {percent(arm['ignored_variance_share'])} of that variance"
+        f"{reach if arm['ignored_reach'].notnull() else ''}."
     )
 
 

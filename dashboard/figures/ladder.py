@@ -44,6 +44,18 @@ LEAST_DRAWN = -0.1
 TOP = 10
 
 
+def rung_phrase(rung: str) -> str:
+    return RUNG_PHRASES.get(rung, f"the imported map “{rung}”")
+
+
+def _on_all_rows(result: xr.Dataset) -> xr.Dataset:
+    """Less the imported maps that are scored on fewer rows, which have a card of their own."""
+    if "overlap" not in result:
+        return result
+    whole = (result["overlap"] == 0) & (result["overlap_unseen"].fillna(1).isin([0, 1]))
+    return result.isel(rung=(whole.any("arm") | result["rung"].isin(list(RUNG_NAMES))).values)
+
+
 def _beside_unseen(result: xr.Dataset, name: str, label: str, **options: Any) -> Figure:
     """A variable under the chosen folds, and its twin on unseen inputs, each with its interval."""
     looks = {
@@ -110,7 +122,8 @@ def _gains_table(result: xr.Dataset) -> pd.DataFrame:
 
 
 def _named(result: xr.Dataset) -> xr.Dataset:
-    return result.assign_coords(rung=[RUNG_NAMES[rung] for rung in result["rung"].values])
+    result = _on_all_rows(result)
+    return result.assign_coords(rung=[RUNG_NAMES.get(rung, rung) for rung in result["rung"].values])
 
 
 def _rungs_of_arm(of_arm: xr.Dataset) -> Figure:
@@ -128,7 +141,7 @@ def _rungs_of_arm(of_arm: xr.Dataset) -> Figure:
 
 
 def _rungs_reading(result: xr.Dataset) -> str:
-    first = result.isel(arm=0)
+    first = _on_all_rows(result).isel(arm=0)
     if first["r2"].isnull().all():
         return "The answers do not vary, so no rung has a score."
     arm, r2 = arm_phrase(first["arm"]), first["r2"]
@@ -136,7 +149,7 @@ def _rungs_reading(result: xr.Dataset) -> str:
     if r2.max() - ridge < result.attrs["least_gain"]:
         return f"For {arm}, no rung improves on ridge's R² of {number(ridge, 3)}."
     return (
-        f"For {arm}, {RUNG_PHRASES[r2.idxmax().item()]} scores highest, with R² "
+        f"For {arm}, {rung_phrase(r2.idxmax().item())} scores highest, with R² "
         f"{number(r2.max(), 3)} against {number(ridge, 3)} for ridge."
     )
 

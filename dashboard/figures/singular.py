@@ -34,14 +34,14 @@ def _spectrum(arm: xr.Dataset) -> Figure:
     figure = lines(
         values,
         GAIN,
-        null=arm["null_band"],
+        null=arm["null_band"] if arm["null_band"].notnull().any() else None,
         null_name="Shuffled refits",
         hover={"As the shuffles are computed": arm["reduced_singular_value"]},
         **axis,
     )
     return (
         figure
-        if matched.equals(arm["singular_value"])
+        if matched.equals(arm["singular_value"]) or matched.isnull().all()
         else lines(matched, GAIN, look=MATCHED, **axis) * figure
     )
 
@@ -50,15 +50,18 @@ def _reading(result: xr.Dataset) -> str:
     top = result.isel(component=0)
     first, *others = (top.sel(arm=arm) for arm in result["arm"].values)
 
-    def gains(arm: xr.Dataset) -> tuple[str, str]:
-        return number(arm["singular_value"]), number(arm["null_band"].sel(bound="high"))
+    def gain(arm: xr.Dataset, words: str = "") -> str:
+        null = arm["null_band"].sel(bound="high")
+        return number(arm["singular_value"]) + (
+            f" ({words}{number(null)})" if null.notnull() else ""
+        )
 
-    gain, null = gains(first)
     sentence = (
-        f"The {arm_phrase(first['arm'])} map's strongest direction has gain {gain} (shuffled "
-        f"refits reach {null}), and a random direction {number(first['typical_gain'])}"
+        f"The {arm_phrase(first['arm'])} map's strongest direction has gain "
+        f"{gain(first, 'shuffled refits reach ')}, and a random direction "
+        f"{number(first['typical_gain'])}"
     )
-    rest = ["{} ({}) for {}".format(*gains(arm), arm_phrase(arm["arm"])) for arm in others]
+    rest = [f"{gain(arm)} for {arm_phrase(arm['arm'])}" for arm in others]
     return sentence + (f"; the strongest is {listed(rest)}." if rest else ".")
 
 

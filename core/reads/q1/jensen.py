@@ -102,6 +102,7 @@ def jensen(study: Study) -> Findings:
         least_gap=LEAST_GAP,
         least_gain=gains.LEAST_GAIN,
         length_unit=unit,
+        imported_kind=imported_card(study).kind if study.settings.imported_map else "",
     ), gates
 
 
