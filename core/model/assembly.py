@@ -39,11 +39,7 @@ class Assembly:
     def __init__(self, plan: Plan, outcomes: Outcomes) -> None:
         self.plan, self.outcomes = plan, outcomes
         self.corpus, self.settings = plan.corpus, plan.settings
-        decode = plan.model.tokenizer.decode
-        self.texts = {
-            request: decode(answer, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-            for request, answer in outcomes.answers.items()
-        }
+        self.texts = {asked: plan.model.text(answer) for asked, answer in outcomes.answers.items()}
         self.kept = [at for at, request in plan.rows.items() if self._answered(request)]
         if not self.kept:
             raise Refusal("Every answer is empty. Check the prompts, or raise --temperature.")

@@ -5,6 +5,7 @@ gap. A prefix is run once, and its keys and values are copied into each row that
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -31,13 +32,25 @@ class Pooling(IntEnum):
     ANSWER_LAST = 3
 
 
+@dataclass(frozen=True, eq=False)
+class Shift:
+    """A vector (dim,) to add at each token of a request's `rest` and, if `onward`, its answer's."""
+
+    vector: np.ndarray
+    onward: bool = False
+
+
 class Request(NamedTuple):
-    """The context is `prefix + rest`. The answer is sampled if there is a seed, else as given."""
+    """The context is `prefix + rest`. The answer is sampled if there is a seed, else as given.
+
+    A `shift` is made in the output of the engine's first layer, while an answer is sampled.
+    """
 
     prefix: Tokens
     rest: Tokens = ()
     answer: Tokens = ()
     seed: int | None = None
+    shift: Shift | None = None
 
     @property
     def tokens(self) -> Tokens:
@@ -101,7 +114,9 @@ class Engine:
         for request in requests:
             tokens, mask = self._pad([request])
             cache = DynamicCache(config=self.model.config)
-            logits, every_state = self._forward(tokens, mask, cache)
+            logits, every_state = self._forward(
+                tokens, mask, cache, self._shifts([request], tokens)
+            )
             states.append(_pool(request, every_state[0])[None])
             answers += self._answer([request], mask, cache, logits, states[-1])
         return torch.cat(states), answers
@@ -120,7 +135,7 @@ class Engine:
         return pooled[back], [answers[index] for index in back]
 
     def _forward(
-        self, tokens: torch.Tensor, mask: torch.Tensor, cache: Any
+        self, tokens: torch.Tensor, mask: torch.Tensor, cache: Any, shifts: Any = None
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Next-token logits (n, vocabulary) and states (n, tokens, layers, dim) in float32."""
         positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
@@ -130,13 +145,27 @@ class Engine:
         named = {name: value for name, value in optional.items() if name in self.model.inputs}
         if self.can_batch:  # a lone row has no padding, and a recurrent model misreads its mask
             named["attention_mask"] = mask
-        with self.model.reading(self.layers) as outputs:
+        steering = nullcontext() if shifts is None else self.model.adding(self.layers[0], shifts)
+        with steering, self.model.reading(self.layers) as outputs:
             logits = self.model.network(
                 input_ids=tokens, cache=cache, use_cache=True, **named
             ).logits
         if any(output.shape[:-1] != tokens.shape for output in outputs.values()):
             raise Refusal(f"{self.model.name} has no single state per token. Choose another model.")
         return logits[:, -1], torch.stack([outputs[layer] for layer in self.layers], dim=2).float()
+
+    def _shifts(
+        self, requests: Sequence[Request], tokens: torch.Tensor, answering: bool = False
+    ) -> torch.Tensor | None:
+        """What to add at `tokens` (n, columns): the ends of the prompts, or of the answers."""
+        if not any(request.shift for request in requests):
+            return None
+        width = tokens.shape[1]
+        added = np.zeros((*tokens.shape, self.model.config.hidden_size), np.float32)
+        for row, (_, rest, _, _, shift) in zip(added, requests, strict=True):
+            if shift and (shift.onward or not answering):
+                row[0 if answering else width - len(rest) :] = shift.vector
+        return torch.as_tensor(added, device=self.device)
 
     def _run_prefix(self, tokens: Tokens) -> Prefix:
         cache = DynamicCache()
@@ -168,7 +197,8 @@ class Engine:
             longest = requests[rows][-1]
             start = width - max(1, len(longest.rest) + len(longest.answer))
             part = caches.select(cache, rows, start)
-            next_logits, states = self._forward(tokens[rows, start:], mask[rows], part)
+            shifts = self._shifts(requests[rows], tokens[rows, start:])
+            next_logits, states = self._forward(tokens[rows, start:], mask[rows], part, shifts)
             logits.append(next_logits)
             pooled += map(self._pool_after_prefix, requests[rows], states)
         return caches.select(cache, slice(None), width), torch.cat(logits), torch.stack(pooled)
@@ -201,7 +231,8 @@ class Engine:
                 rows, chosen, live = rows[live], chosen[live], live[live]
             mask = torch.nn.functional.pad(mask, (0, 1), value=1)
             tokens = torch.as_tensor(chosen[:, None], device=self.device)
-            logits, states = self._forward(tokens, mask, cache)
+            shifts = self._shifts([requests[row] for row in rows], tokens, answering=True)
+            logits, states = self._forward(tokens, mask, cache, shifts)
             writing, state = rows[live], states[live, 0]
             pooled[writing, Pooling.ANSWER_MEAN] += (
                 state - pooled[writing, Pooling.ANSWER_MEAN]

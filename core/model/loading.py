@@ -18,6 +18,9 @@ from transformers.utils.hub import cached_file, extract_commit_hash
 from core.numerics.device import Device
 from data.errors import Refusal
 
+# A model's configuration could name kernels on the hub, which transformers would fetch and run.
+OWN_KERNELS = {"attn_implementation": None, "experts_implementation": None}
+
 
 @dataclass(frozen=True)
 class LanguageModel:
@@ -59,6 +62,10 @@ class LanguageModel:
             return rope["original_max_position_embeddings"]
         return getattr(self.config, "max_position_embeddings", None)
 
+    def text(self, answer: Sequence[int]) -> str:
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return self.tokenizer.decode(answer, **options)
+
     def check_layers(self, layers: Sequence[int]) -> None:
         for layer in layers:
             if not 0 <= layer < len(self.blocks):
@@ -82,24 +89,47 @@ class LanguageModel:
                 hooks.enter_context(self.blocks[layer].register_forward_hook(partial(keep, layer)))
             yield outputs
 
+    @contextmanager
+    def adding(self, layer: int, shift: torch.Tensor) -> Iterator[None]:
+        """Add `shift` (n, tokens, dim) to a block's output, before any other hook reads it."""
+
+        def add(_block: Any, _inputs: Any, output: Any) -> Any:
+            if isinstance(output, torch.Tensor):
+                return output + shift.to(output.dtype)
+            return (output[0] + shift.to(output[0].dtype), *output[1:])
+
+        with self.blocks[layer].register_forward_hook(add, prepend=True):
+            yield
+
 
 def load_model(
-    name: str, device: str = "auto", precision: str = "auto", reward_head: bool = False
+    name: str,
+    device: str = "auto",
+    precision: str = "auto",
+    reward_head: bool = False,
+    commit: str | None = None,
+    quantized: bool = True,
 ) -> LanguageModel:
-    """By hub name or folder. `auto` precision is float32 on a CPU, the weights' own on a GPU."""
+    """By hub name or folder. `auto` precision is float32 on a CPU, the weights' own on a GPU.
+
+    Quantized weights may run on kernels from the hub, and load only if `quantized` allows it.
+    """
     kind = "AutoModelForSequenceClassification" if reward_head else "AutoModelForCausalLM"
     place = Device.named(device).torch_name
     folder = Path(name).expanduser()
     source = str(folder) if folder.is_dir() else name
     dtype = "float32" if (precision, place) == ("auto", "cpu") else precision
+    where = {"revision": commit, "trust_remote_code": False}
     try:
-        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+        config = transformers.AutoConfig.from_pretrained(source, **where)
         _refuse_encoders(config)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        if not quantized and _is_quantized(config):
+            raise ValueError("it is quantized, and may fetch code to run, so you must name it")
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **where)
         if not tokenizer("a", add_special_tokens=False).input_ids:
             raise ValueError("it has no tokenizer")
         network, report = getattr(transformers, kind).from_pretrained(
-            source, dtype=dtype, trust_remote_code=False, output_loading_info=True
+            source, config=config, dtype=dtype, output_loading_info=True, **where, **OWN_KERNELS
         )
         if report["missing_keys"]:  # transformers would fill them with random numbers
             raise ValueError(f"it has no weights for {min(report['missing_keys'])}")
@@ -109,7 +139,7 @@ def load_model(
             f"Cannot load {name}: {cause}. Give the hub name or the folder of a causal language "
             f"model{' with a reward head' if reward_head else ''}."
         ) from error
-    revision = _hash_folder(folder) if folder.is_dir() else _commit(name)
+    revision = _hash_folder(folder) if folder.is_dir() else commit or _commit(name)
     return LanguageModel(network.to(place).eval().requires_grad_(False), tokenizer, name, revision)
 
 
@@ -118,6 +148,11 @@ def _refuse_encoders(config: Any) -> None:
     masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
     if config.is_encoder_decoder or (masked and not getattr(config, "is_decoder", False)):
         raise ValueError("it is an encoder, or has one")
+
+
+def _is_quantized(config: Any) -> bool:
+    parts = config, config.get_text_config(decoder=True)
+    return any(getattr(part, "quantization_config", None) is not None for part in parts)
 
 
 def _commit(name: str) -> str:

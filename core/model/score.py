@@ -62,14 +62,7 @@ class Score:
         self.model.check_layers([layer])
         tokens = torch.tensor([self.tokens], device=shift.device)
         here = torch.arange(len(self.tokens), device=shift.device) == self.position
-        added = here[:, None] * shift
-
-        def add(_block: Any, _inputs: Any, output: Any) -> Any:
-            if isinstance(output, torch.Tensor):
-                return output + added
-            return (output[0] + added, *output[1:])
-
-        with self.model.blocks[layer].register_forward_hook(add, prepend=True):
+        with self.model.adding(layer, here[None, :, None] * shift):
             return self.readout(self.model.network(tokens, use_cache=False).logits)
 
     def spectrum(self, layer: int, k: int, **options: Any) -> tuple[float, Spectrum]:

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import numpy as np
 import pytest
 
 from data.corpus import Corpus, Message, Trait
@@ -93,3 +94,73 @@ def plain_states():
         return torch.stack([blocks[layer][0] for layer in layers]).cpu().numpy()
 
     return states
+
+
+@pytest.fixture(scope="session")
+def toy_folder(tmp_path_factory):
+    """toy_folder(seed) holds a random GPT-2 of 60 words. Every norm of a GPT-2 subtracts the mean,
+    so nothing that is added along (1, …, 1) can change what it says."""
+    import tokenizers
+    import torch
+    import transformers
+
+    words = ["<s>", "?", ":", "System", "User", "Assistant", *(f"w{n}" for n in range(54))]
+    splitter = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({word: at for at, word in enumerate(words)}, "?")
+    )
+    splitter.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=splitter, bos_token="<s>")
+    sizes = {"n_embd": 12, "n_layer": 3, "n_head": 2, "n_positions": 48, "vocab_size": len(words)}
+    config = transformers.GPT2Config(
+        **sizes, initializer_range=0.4, bos_token_id=0, eos_token_id=None, tie_word_embeddings=False
+    )
+
+    @cache
+    def save(seed):
+        folder = tmp_path_factory.mktemp("toy")
+        torch.manual_seed(seed)
+        transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return str(folder)
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def toy(toy_folder):
+    from core.model.loading import load_model
+
+    return load_model(toy_folder(0), "cpu")
+
+
+@pytest.fixture(scope="session")
+def toy_dataset(toy, tmp_path_factory):
+    """A capture of the toy at its first and its last block."""
+    from core.model.capture import capture
+    from core.model.settings import CaptureSettings
+
+    rng = np.random.default_rng(0)
+
+    def text():
+        return " ".join(f"w{n}" for n in rng.integers(54, size=rng.integers(2, 7)))
+
+    corpus = Corpus(
+        prefixes={f"p{n}": (Message("system", text()),) for n in range(24)},
+        queries={f"q{n}": text() for n in range(12)},
+        traits={name: Trait([text()], [text()]) for name in ("calm", "<b>rude</b>")},
+    )
+    settings = CaptureSettings(layers=(0, 2), max_new_tokens=6, draws=0)
+    with capture(toy, corpus, settings, tmp_path_factory.mktemp("toy") / "store") as dataset:
+        return dataset.compute().assign_attrs(headline_layer=0)
+
+
+@pytest.fixture(scope="session")
+def toy_store(toy_dataset, saved):
+    """toy_store(weight) has the toy's own contexts, and answers that are that map of them."""
+
+    def store(weight):
+        noise = 1e-3 * np.random.default_rng(0).standard_normal(toy_dataset.answer.shape)
+        answer = toy_dataset.answer.copy(data=toy_dataset.context.values @ weight.T + noise)
+        return saved(toy_dataset.assign(answer=answer))
+
+    return store

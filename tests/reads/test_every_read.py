@@ -10,7 +10,7 @@ import core
 from data import Refusal
 from data.demo.worlds import crossed_world
 
-READS = list(core.catalog())
+READS = [name for name, read in core.catalog().items() if not read.needs_model]
 SCORES = re.compile(
     r"r2|p_value|p_holm|singular_value|eigenvalue|^share$|^angle$|^fraction$|^count$|ceiling|accuracy"
 )

@@ -1,0 +1,146 @@
+"""`tokens`: the tokens that directions favour, and those that the fixed point stands for."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+
+from core.numerics.device import to_numpy
+from core.numerics.signs import signed
+from core.protocol.fits import answer_components
+from core.protocol.gate import Gate, certified, gates_of
+from core.protocol.steps import Findings, Task
+from core.protocol.study import Study
+from core.reads.live import ModelSettings, model_of, model_read
+from core.reads.q4.kernel import kernel
+from core.reads.q5.fixed_point import fixed_point
+from core.reads.q5.singular import SingularSettings, singular
+
+if TYPE_CHECKING:
+    from core.model.vocabulary import Decoder
+
+SOURCES = (singular, kernel, fixed_point)
+# The gates that bind the tokens of one of those reads only.
+OWN_GATES = {
+    "singular": ("Spectrum null",),
+    "kernel": ("More inputs than dimensions",),
+    "point": ("Spectrum clear of 1", "Steady fixed point"),
+}
+TYPICAL_OF = 512
+
+
+class TokenSettings(SingularSettings, ModelSettings):
+    """Those of `singular`, and where the model is."""
+
+
+def _tasks(study: Study) -> list[Task]:
+    return [source.task(study) for source in SOURCES]
+
+
+@model_read(
+    "tokens",
+    question="q5",
+    asks="Which tokens do the map's directions, the traits and the fixed point stand for?",
+    settings=TokenSettings,
+    uses=("lens_digest", *(name for source in SOURCES for name in source.uses)),
+    builds_on=_tasks,
+    completes=("singular", "trait-gain", "fixed-point"),
+)
+def tokens(study: Study) -> Findings:
+    model, same_model = model_of(study)
+    from core.model.vocabulary import Decoder
+
+    decoder, found = Decoder.of(model, study.store, study.layer), [read(study) for read in SOURCES]
+    top, ignored, points = found
+    answers = _typical(study.answers.raw(study.answers.take(_some(study.rows.fit))))
+    arms = [_of_arm(study, arm, decoder, answers, top, ignored, points) for arm in study.arms]
+    result = xr.merge(
+        [
+            xr.concat(arms, "arm", data_vars="all").assign_coords(arm=list(study.arms)),
+            _of_answers(study, decoder, answers),
+        ],
+        join="exact",
+    )
+    own = {name for names in OWN_GATES.values() for name in names}
+    shared = [gate for gate in gates_of(top) if all(gate in gates_of(one) for one in found)]
+    apart = [gate for one in found for gate in gates_of(one) if gate.name in own]
+    gates = [same_model, _lens_gate(study), *(g for g in shared if g.name != "Effort")]
+    for kind, names in OWN_GATES.items():
+        binding = [*gates, *(gate for gate in apart if gate.name in names)]
+        result[f"{kind}_certified"] = certified(result, binding)
+    lens = {"lens": decoder.name, "model": model.name, "model_revision": model.revision}
+    return result.assign_attrs(lens), [*gates, *apart]
+
+
+def _some(rows: np.ndarray) -> np.ndarray:
+    return rows[:: 1 + len(rows) // TYPICAL_OF]
+
+
+def _typical(states: np.ndarray) -> np.ndarray:
+    """The median: one start token among prefix ends would be most of their mean."""
+    return np.median(states, axis=0)
+
+
+def _numbered(study: Study, directions: np.ndarray) -> xr.DataArray:
+    """(k, dim), with NaN where there are fewer than k."""
+    numbers = {"direction": np.arange(1, len(directions) + 1)}
+    labelled = xr.DataArray(directions, numbers, ("direction", "dim"))
+    return labelled.reindex(direction=np.arange(1, min(study.settings.k, study.store.dim) + 1))
+
+
+def _of_arm(
+    study: Study,
+    arm: str,
+    decoder: "Decoder",
+    answers: np.ndarray,
+    top: xr.Dataset,
+    ignored: xr.Dataset,
+    points: xr.Dataset,
+) -> xr.Dataset:
+    """What is read is decoded among the arm's inputs, and what is written among the answers."""
+    inputs = study.inputs(arm)
+    distinct = inputs.distinct(study.rows.fit)[0]
+    given = _typical(to_numpy(inputs.take(_some(distinct))) + inputs.origin)
+    sides = {
+        "read": (top["read_direction"].sel(arm=arm).values, given),
+        "written": (top["written_direction"].sel(arm=arm).values, answers),
+        "kernel": (signed(ignored["ignored_direction"].sel(arm=arm).values.T).T, given),
+    }
+    parts = [
+        decoder.directions(name, _numbered(study, directions), at)
+        for name, (directions, at) in sides.items()
+    ]
+    point = points["point"].sel(arm=arm).values
+    parts += [decoder.state("point", point), decoder.contrast("point_contrast", point, answers)]
+    return xr.merge(parts, join="exact")
+
+
+def _of_answers(study: Study, decoder: "Decoder", answers: np.ndarray) -> xr.Dataset:
+    vectors = signed(answer_components(study, whole=True)[0].vectors[:, : study.settings.k])
+    parts = [
+        decoder.state("typical", answers),
+        decoder.directions("component", _numbered(study, vectors.T), answers),
+    ]
+    names, traits = study.traits
+    if len(names):
+        labelled = xr.DataArray(traits.T, {"trait": names}, ("trait", "dim"))
+        parts.append(decoder.directions("trait", labelled, answers))
+    return xr.merge(parts, join="exact")
+
+
+def _lens_gate(study: Study) -> Gate:
+    store = study.store
+    if "lens_digest" not in store:
+        sentence = (
+            "The store has no tuned lens, and the logit lens is a poor guide before the last "
+            "layers. Train one with eps lens."
+        )
+        return Gate("Lens", "caution", None, sentence)
+    tuned, logit = store.column("lens_kl")[store.layer_index(study.layer)]
+    if np.isnan(tuned):
+        return Gate("Lens", "caution", None, "The store has no texts on which to measure its lens.")
+    sentence = (
+        f"On held-out text the tuned lens is {tuned:.2f} nats from the model's own next token, "
+        f"and the logit lens {logit:.2f}."
+    )
+    return Gate("Lens", "pass", tuned, sentence)

@@ -1,0 +1,53 @@
+"""`eps lens`: train or import a tuned lens for a store's layers, and attach it."""
+
+import argparse
+from pathlib import Path
+
+from dashboard.cli.options import STORE_HELP
+
+TOKENS = 32768
+LEAST_TOKENS = 256
+
+
+def register(commands: argparse._SubParsersAction) -> None:
+    parser = commands.add_parser("lens", help="train or import a tuned lens, to decode directions")
+    add = parser.add_argument
+    add("store", metavar="STORE", help=STORE_HELP)
+    add("--model", help="hub name or folder (the one that the store records)")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--from", dest="folder", type=Path, help="import the tuned-lens package's folder")
+    add("--tokens", type=int, default=TOKENS, help=f"the most to train on ({TOKENS})")
+    add = parser.add_argument
+    add("--seed", type=int, default=0, help="seeds the held-out prefixes and the batches (0)")
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N (auto)")
+    add("--beside", action="store_true", help="keep it next to the store, to be copied with it")
+    add("--overwrite", action="store_true", help="take the place of the store's present lens")
+    add("--results", metavar="DIR", help="the results folder (EPS_RESULTS, else your data folder)")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    import data
+    from core.model.source import Source
+    from data.attach import attach
+
+    store = data.open_store(arguments.store, arguments.results)
+    if arguments.tokens < LEAST_TOKENS or arguments.seed < 0:
+        raise data.Refusal(f"Give --tokens of at least {LEAST_TOKENS}, and a --seed of 0 or more.")
+    if "lens_digest" in store and not arguments.overwrite:
+        raise data.Refusal(f"{store.name} already has a lens. To replace it, add --overwrite.")
+    source = Source.of(store, arguments.model)
+
+    # Only now: torch takes seconds to import, and bad input should not wait for it.
+    from core.model.lens_making import make_lens
+    from core.model.stored import load_for
+
+    model = load_for(store, source, arguments.device)
+    lens = make_lens(model, store, arguments.tokens, arguments.seed, arguments.folder)
+    options = {name: getattr(arguments, name) for name in ("results", "beside", "overwrite")}
+    store = attach(store, "lens", lens, **options)
+    print(f"Attached a {lens['lens_source'].values[0]}: {store.attached['lens_digest'].path}")
+    for layer, kl in zip(store.layers, lens["lens_kl"], strict=True):
+        said = "held-out KL {:.3f} nats; the logit lens has {:.3f}".format(*kl.values)
+        print(f"Layer {layer}: {'no texts to measure it on' if kl.isnull().all() else said}.")
+    print("To decode with it, run: eps compute STORE tokens")
