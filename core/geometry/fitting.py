@@ -10,7 +10,8 @@ from core.geometry import gauge
 from core.geometry.frame import Frame
 from core.geometry.inputs import NumericsError, host_array, real_array
 from core.geometry.shrinkage import FourthMoments
-from core.numerics.device import Array, Device, Precision, eigh, like, namespace, to_numpy
+from core.numerics.device import Array, Device, Precision, like, namespace, to_numpy
+from core.numerics.lapack import eigh
 
 SHRINKAGES = ("lw", "none")
 BLOCK_VALUES = 2**25

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from core.numerics.device import Array, eigh, like, namespace, to_numpy
+from core.numerics.device import Array, like, namespace, to_numpy
+from core.numerics.lapack import eigh
 from core.numerics.moments import Moments
 
 ROUNDING_STEPS = 8

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from core.numerics.device import Array, Device, add_by, eigh, like, namespace, sum_by, to_numpy
+from core.numerics.device import Array, Device, add_by, like, namespace, sum_by, to_numpy
+from core.numerics.lapack import eigh
 
 # A fit has converged when a step lowers its objective by less than this share.
 LEAST_PROGRESS = 1e-4

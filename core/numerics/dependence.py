@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from core.numerics.device import Array, Device, eigh, like, namespace, to_numpy
+from core.numerics.device import Array, Device, like, namespace, to_numpy
+from core.numerics.lapack import eigh
 from core.numerics.moments import spectrum_of
 from core.numerics.ridge import inverse_deviation
 

@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import array_api_compat
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 
 from data.errors import Refusal
@@ -103,18 +102,6 @@ def gpu_count() -> int:
     import torch
 
     return torch.cuda.device_count()
-
-
-def eigh(symmetric: Array) -> tuple[Array, Array]:
-    """Eigenvalues, ascending, and eigenvectors as columns, at the matrix's own precision."""
-    if isinstance(symmetric, np.ndarray):
-        # NumPy always works in float64. SciPy need not, but its own threads contend with NumPy's.
-        if symmetric.dtype == np.float64 or len(symmetric) <= 1024:
-            return np.linalg.eigh(symmetric, "U")
-        return scipy.linalg.eigh(symmetric.T, driver="evd", check_finite=False)
-    # CUDA's float32 solver can fail on a low-rank matrix.
-    values, vectors = namespace(symmetric).linalg.eigh(symmetric.double())
-    return like(values, symmetric), like(vectors, symmetric)
 
 
 def sum_by(values: Array, codes: np.ndarray, n_codes: int) -> Array:

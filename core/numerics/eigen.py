@@ -8,10 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse.linalg as sparse
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
+
+from core.numerics.lapack import eig
 
 # Up to this size every eigenvalue is found. Beyond it Arnoldi's method finds the largest, where it
 # is the faster: where they are few, and the last of them is well short of the first.
@@ -60,8 +61,7 @@ class Eigen:
             if large and moduli[count] < MOST_FLATNESS * moduli[0]:
                 with suppress(sparse.ArpackError):
                     yield cls._largest(matrix, count, complete=count == len(like))
-        solved = scipy.linalg.eig(matrix, right=vectors, check_finite=False)
-        values, columns = solved if vectors else (solved, np.empty((0, len(matrix))))
+        values, columns = eig(matrix, vectors)
         order = falling(values)[: len(like)]
         yield cls(values[order].astype(complex), columns[:, order], 0.0)
 

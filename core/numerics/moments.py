@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from core.numerics.device import Array, eigh, like, namespace
+from core.numerics.device import Array, like, namespace
+from core.numerics.lapack import eigh
 
 
 def column_mean(rows: Array) -> Array:
@@ -31,29 +32,45 @@ class Moments:
 
     @classmethod
     def merge(cls, parts: Iterable["Moments"]) -> "Moments":
-        """The moments of all the parts' rows: their sum, plus the scatter of their means.
+        """The moments of all the parts' rows. Holds one part at a time."""
+        total = MomentSum()
+        for part in parts:
+            total.add(part)
+        return total.finished()
 
-        Parts are only ever added. Taking a fold away from a total would lose every digit
-        whenever that fold held an outlier. Holds one part at a time.
-        """
-        stream = iter(parts)
-        first = next(stream)
-        xp = namespace(first.xx)
-        xx, xy = xp.asarray(first.xx, copy=True), xp.asarray(first.xy, copy=True)
-        counts, means_x, means_y = [first.n], [first.mean_x], [first.mean_y]
-        for part in stream:
-            xx += part.xx
-            xy += part.xy
-            counts.append(part.n)
-            means_x.append(part.mean_x)
-            means_y.append(part.mean_y)
+
+class MomentSum:
+    """The sum of parts' moments, plus the scatter of their means.
+
+    Parts are only ever added. Taking a fold away from a total would lose every digit whenever
+    that fold held an outlier.
+    """
+
+    def __init__(self) -> None:
+        self._means: list[tuple[int, Array, Array]] = []
+
+    def add(self, part: Moments) -> None:
+        if not self._means:
+            xp = namespace(part.xx)
+            self._xx, self._xy = xp.asarray(part.xx, copy=True), xp.asarray(part.xy, copy=True)
+        else:
+            self._xx += part.xx
+            self._xy += part.xy
+        self._means.append((part.n, part.mean_x, part.mean_y))
+
+    def finished(self) -> Moments:
+        """Hands over its arrays, so call it once."""
+        counts, means_x, means_y = zip(*self._means, strict=True)
+        xx, xy, xp = self._xx, self._xy, namespace(self._xx)
+        del self._xx, self._xy
         weights = like([float(count) for count in counts], xx)
         x, y = xp.stack(means_x), xp.stack(means_y)
         mean_x, mean_y = weights @ x / sum(counts), weights @ y / sum(counts)
-        weighted = (x - mean_x).T * weights
-        xx += weighted @ (x - mean_x)
-        xy += weighted @ (y - mean_y)
-        return cls(sum(counts), mean_x, mean_y, xx, xy)
+        if len(counts) > 1:
+            weighted = (x - mean_x).T * weights
+            xx += weighted @ (x - mean_x)
+            xy += weighted @ (y - mean_y)
+        return Moments(sum(counts), mean_x, mean_y, xx, xy)
 
 
 def spectrum_of(scatter: Array) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """Ridge regression on z-scored inputs, for every penalty from one decomposition."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -40,9 +41,12 @@ class Ridge:
         return (z / (self.spectrum + self.penalty)) @ self.cross + self.mean_y
 
     def __call__(self, x: Array) -> Array:
+        dim, rank = self.loadings.shape
+        if len(x) > dim and 2 * rank > dim:  # one product a row then repays forming W
+            return (x - self.mean_x) @ self.weight.T + self.mean_y
         return self.from_coordinates(self.coordinates(x))
 
-    @property
+    @cached_property
     def weight(self) -> Array:
         """W (d_out, d_in) in raw coordinates, acting on columns: ŷ = W (x - x̄) + ȳ."""
         return self.cross.T @ (self.loadings / (self.spectrum + self.penalty)).T

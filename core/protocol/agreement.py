@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import call
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from core.numerics.ridge import Ridge
 from core.protocol import folds
 from core.protocol.fits import answer_basis, answer_sketch, decompositions, whole_fit
 from core.protocol.intervals import LEVEL, draws_of
-from core.protocol.nulls import input_products, shuffled_rows
+from core.protocol.nulls import Shuffled, projected_answers, shuffled_rows
 from core.protocol.study import Study
 from data import Refusal
 
@@ -45,7 +46,9 @@ def half_fits(study: Study, arm: str, split: int) -> Iterator[Ridge]:
     """The arm's map on each of two halves of the prefixes, at the whole fit's penalty. Every arm
     gets the same halves."""
     penalty, basis = whole_fit(study, arm).penalty, answer_basis(study, 0, whole=True)
-    for fit in decompositions(study, study.inputs(arm), _halves(study, split)):
+    for fit in list(
+        study.map(call, decompositions(study, study.inputs(arm), _halves(study, split)))
+    ):
         yield (fit if basis is None else fit.within(basis)).at(penalty)
 
 
@@ -68,18 +71,14 @@ def _halves(study: Study, split: int) -> tuple[np.ndarray, ...]:
 def shuffled_cosines(study: Study, arm: str, weight: Array) -> np.ndarray:
     """(draws,) cosines between `weight` and the arm's map refitted at its own penalty to answers
     that are shuffled by prefix. Both are seen along a few random answer directions."""
-    device, inputs, fit = study.device, study.inputs(arm), whole_fit(study, arm)
+    inputs, fit = study.inputs(arm), whole_fit(study, arm)
     sketch = answer_sketch(study, answer_basis(study, 0, whole=True), FLOOR_COLUMNS, "floor")
-    blocks = study.answers.blocks(np.arange(study.store.n_rows))
-    answers = device.xp.concat([(y - fit.mean_y) @ sketch for _, y in blocks])
-    sources, seen = (
-        shuffled_rows(study.having(folds="prefix"), arm, draws_of(study)),
-        sketch.T @ weight,
-    )
-    cosines = []
-    for _ in study.each(range(draws_of(study))):
-        products = input_products(inputs, study.rows.fit, answers[device.put(next(sources))])
-        cosines.append(cosine(replace(fit, cross=fit.loadings.T @ products).weight, seen))
+    answers, seen = projected_answers(study, sketch, fit.mean_y), weight.T @ sketch
+    sources, cosines = shuffled_rows(study.having(folds="prefix"), arm, draws_of(study)), []
+    for shuffled in Shuffled.runs(answers, sources, inputs.dim):
+        cross = fit.loadings.T @ shuffled.products(inputs, study.rows.fit)[:-1]
+        refits = shuffled.apart(replace(fit, cross=cross).weight.T)
+        cosines += [cosine(refit, seen) for refit in refits]
     return np.array(cosines)
 
 

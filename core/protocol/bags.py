@@ -1,13 +1,15 @@
 """Bags: refits of an arm's operator to resampled groups, at the same penalty and z-scoring."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import scipy.special
 
 from core.numerics.device import Array, like, sum_by, to_numpy
 from core.numerics.eigen import product_norm
+from core.numerics.lapack import solve
 from core.numerics.ridge import Ridge
 from core.protocol.fits import answer_basis, coordinates, fitted_ridge, whole_fit
 from core.protocol.folds import oversized
@@ -16,6 +18,8 @@ from core.protocol.intervals import LEVEL
 from core.protocol.states import States, batches
 from core.protocol.steps import Pieces, shared_fit
 from core.protocol.study import Study
+
+T = TypeVar("T")
 
 BAGS = 20
 QUICK_BAGS = 7
@@ -81,7 +85,8 @@ class _Refitter:
         self.basis = answer_basis(study, 0, whole=True)
         inputs = study.inputs(arm)
         distinct, self.entry = inputs.distinct(study.rows.fit)
-        blocks = (coordinates(self.fit, inputs, rows) for rows in batches(distinct, inputs.dim))
+        runs = list(batches(distinct, inputs.dim))
+        blocks = study.map(lambda rows: coordinates(self.fit, inputs, rows), runs)
         shape = (len(distinct), len(self.fit.spectrum))
         self.z = States(map(to_numpy, blocks), shape, study.device, study.bank.root)
 
@@ -104,7 +109,7 @@ class _Refitter:
             gram += z.T @ z
         if self.basis is not None:
             cross = cross @ self.basis @ self.basis.T
-        coefficients = device.xp.linalg.solve(gram, cross)
+        coefficients = solve(gram, cross)
         centre = mean_z + like(self.z.origin, mean_z)
         return Factored(fit.loadings, coefficients, fit.mean_y + mean_y - centre @ coefficients)
 
@@ -114,21 +119,27 @@ def fitted_bags(study: Study, arm: str) -> Pieces:
     refit, weights = _Refitter(study, arm), row_weights(study, arm)
     whole = Factored.of(refit.fit)
     loadings = to_numpy(whole.loadings)
-    for _ in study.each(range(n_bags(study))):
-        bag = refit(next(weights))
-        change = product_norm(loadings, to_numpy(bag.coefficients - whole.coefficients))
+
+    def bagged(own: np.ndarray) -> tuple[Factored, float]:
+        bag = refit(own)
+        return bag, product_norm(loadings, to_numpy(bag.coefficients - whole.coefficients))
+
+    for bag, change in study.map(bagged, list(weights)):
         yield "coefficients", bag.coefficients[None]
         yield "at_mean", bag.at_mean[None]
         yield "change", np.array([change])
 
 
-def bags_of(study: Study, arm: str) -> Iterator[Factored]:
-    """The fitted operator's bags, one at a time, on the device. An imported one has none. Their
-    task is `fitted_bags.task(study, arm)`."""
+def map_bags(study: Study, arm: str, function: Callable[[Factored], T]) -> Iterator[T]:
+    """`function` of each of the fitted operator's bags, on the device. An imported one has none.
+    Their task is `fitted_bags.task(study, arm)`."""
     arrays, loadings = fitted_bags(study, arm), whole_fit(study, arm).loadings
-    for bag in study.each(range(n_bags(study))):
+
+    def of_bag(bag: int) -> T:
         parts = (study.device.put(arrays[name][bag]) for name in ("coefficients", "at_mean"))
-        yield Factored(loadings, *parts)
+        return function(Factored(loadings, *parts))
+
+    return study.map(of_bag, range(n_bags(study)))
 
 
 def bag_changes(study: Study, arm: str) -> np.ndarray:

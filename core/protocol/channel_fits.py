@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
+from operator import methodcaller
 
 import numpy as np
 
 from core.numerics.channels import Channels, Whitening, falling_eigenpairs
 from core.numerics.device import Array, to_numpy
 from core.numerics.moments import Components
+from core.numerics.ridge import Ridge
 from core.protocol.fits import (
     PerFold,
     answer_components,
     fitted_components,
     fitted_ridge,
-    pieces_of,
+    fold_pieces,
     ridge_fits,
     split_of,
 )
@@ -50,8 +52,12 @@ def whitened_fit_tasks(study: Study, arm: str, whole: bool) -> list[Task]:
 @shared_fit("channel directions", builds_on=whitened_fit_tasks)
 def fitted_channels(study: Study, arm: str, whole: bool) -> Pieces:
     fits = ridge_fits(study, arm, whole)
-    for fold in study.each(range(len(fits))):
-        yield from pieces_of(fold, Channels.of(fits[fold], whitening_of(study, fold, whole)))
+    answers, trains = answer_components(study, whole), split_of(study, whole).train
+
+    def channels(fold: int) -> Channels:
+        return Channels.of(fits[fold], whitened(study, answers[fold], len(trains[fold])))
+
+    yield from fold_pieces(study.map(channels, range(len(fits))))
 
 
 def channels_of(study: Study, arm: str, whole: bool = False) -> Sequence[Channels]:
@@ -67,12 +73,13 @@ def common_count(channels: Sequence[Channels]) -> int:
 def component_r2(held: HeldOut, channels: Sequence[Channels]) -> np.ndarray:
     """Held-out R² of each fold's j-th component, pooled over the folds, for each j."""
     xp, count = held.study.device.xp, common_count(channels)
-    sums = np.zeros((2, count))
-    for fold, _, truth, predicted in held.blocks():
+
+    def squares(fold: int, truth: Array, predicted: Array) -> list[np.ndarray]:
         directions = channels[fold].directions[:, :count]
         parts = ((truth - predicted) @ directions, truth @ directions)
-        sums += [to_numpy(xp.sum(part**2, axis=0, dtype=xp.float64)) for part in parts]
-    return r_squared(*sums)
+        return [to_numpy(xp.sum(part**2, axis=0, dtype=xp.float64)) for part in parts]
+
+    return r_squared(*np.sum(held.map(squares), axis=0))
 
 
 def _scoring_tasks(study: Study, arm: str, _: int) -> list[Task]:
@@ -86,7 +93,8 @@ def scored_channels(study: Study, arm: str, draws: int) -> Pieces:
     folds, sources = reduced_folds(study, arm), shuffled_rows(study, arm, draws)
     for _ in study.each(range(0, draws, DRAWS_AT_ONCE)):
         source = np.stack(list(islice(sources, DRAWS_AT_ONCE)))
-        yield "null", r_squared(*np.sum([fold.errors(source) for fold in folds], axis=0))
+        errors = list(study.map(methodcaller("errors", source), folds))
+        yield "null", r_squared(*np.sum(errors, axis=0))
 
 
 @shared_fit(
@@ -94,11 +102,13 @@ def scored_channels(study: Study, arm: str, draws: int) -> Pieces:
 )
 def matched_channels(study: Study, arm: str, size: int) -> Pieces:
     """`r2` (components,) when each fold trains on only `size` distinct inputs."""
-    fits, channels = [], []
-    for fold in study.each(range(len(study.split))):
+    ridge_fits(study, arm)
+
+    def refit(fold: int) -> tuple[Ridge, Channels]:
         cut = Matched.of(study, arm, size, fold, whole=False)
-        fits.append(cut.fit)
-        channels.append(Channels.of(cut.fit, whitened(study, cut.answers, cut.fit.n)))
+        return cut.fit, Channels.of(cut.fit, whitened(study, cut.answers, cut.fit.n))
+
+    fits, channels = zip(*study.map(refit, range(len(study.split))), strict=True)
     yield "r2", component_r2(applied(study, study.inputs(arm), fits.__getitem__), channels)
 
 

@@ -15,6 +15,7 @@ from data import Refusal
 HELD_OUT = {"prefix": ("prefix",), "query": ("query",), "both": ("prefix", "query")}
 MOST_FOLDS = 50
 MOST_PAIR_HOLDOUTS = 256
+PARTS_PER_FOLD = 4
 PLURAL = {"prefix": "prefixes", "query": "queries"}
 
 
@@ -133,7 +134,7 @@ def disjoint_parts(trains: tuple[np.ndarray, ...]) -> tuple[list[np.ndarray], li
     for fold, train in enumerate(trains):
         membership[train] |= 1 << fold
     parts = [part for part in groups.members(membership) if membership[part[0]]]
-    if len(parts) > len(trains) + 1:
+    if len(parts) > PARTS_PER_FOLD * len(trains):
         return [np.sort(train) for train in trains], [[fold] for fold in range(len(trains))]
     return parts, [
         [index for index, part in enumerate(parts) if membership[part[0]] >> fold & 1]

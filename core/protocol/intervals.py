@@ -14,6 +14,7 @@ from core.protocol.study import Study
 
 RESAMPLES_PER_DRAW = 5
 BATCH_VALUES = 2**23
+MOST_GROUPS = 8192
 
 
 def draws_of(study: Study) -> int:
@@ -30,10 +31,11 @@ class Bootstrap:
     ) -> None:
         """Each coding has one code per row of whatever will be summed."""
         codes = [np.unique(coding, return_inverse=True)[1] for coding in codings]
+        self._seed = rng.integers(2**63)
+        codes = [_pooled(coding, rng) for coding in codes]
         self._cell = codes[0] if len(codes) == 1 else groups.pair_codes(*codes)
         _, first = np.unique(self._cell, return_index=True)
         self._cell_codes = [coding[first] for coding in codes]
-        self._seed = rng.integers(2**63)
         self.resamples = resamples
         self.n_groups = min(int(coding.max()) + 1 for coding in codes)
 
@@ -70,6 +72,13 @@ class Bootstrap:
                 size = int(codes.max()) + 1
                 weights *= rng.multinomial(size, np.full(size, 1 / size), len(weights))[:, codes]
             yield weights
+
+
+def _pooled(codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Very many groups are dealt at random into fewer. Those are as independent of each other, so
+    a sum varies as much over their resamples."""
+    size = int(codes.max()) + 1
+    return codes if size <= MOST_GROUPS else rng.permutation(size)[codes] % MOST_GROUPS
 
 
 def with_bounds(dims: str | tuple[str, ...], bounds: np.ndarray) -> xr.DataArray:

@@ -7,7 +7,8 @@ import numpy as np
 
 from core.numerics.moments import Components, Moments, column_mean, spectrum_of
 from core.numerics.ridge import Ridge
-from core.protocol.fits import answer_basis, decompositions, ridge_fits, split_of, training_moments
+from core.protocol.fits import answer_basis, decompositions, ridge_fits, split_of
+from core.protocol.row_pass import summed
 from core.protocol.study import Study
 
 
@@ -37,7 +38,7 @@ class Matched:
         codes = inputs.content[train]
         chosen = study.rng("matched", arm, fold, cut).permutation(np.unique(codes))[:size]
         rows = train[np.isin(codes, chosen)]
-        fit, basis = next(decompositions(study, inputs, (rows,))), answer_basis(study, fold, whole)
+        fit, basis = decompositions(study, inputs, (rows,))[0](), answer_basis(study, fold, whole)
         fit = fit if basis is None else fit.within(basis)
         return cls(fit.at(ridge_fits(study, arm, whole)[fold].penalty), _components(study, rows))
 
@@ -46,8 +47,7 @@ def _components(study: Study, rows: np.ndarray) -> Components:
     """Of these rows' answers, through the smaller of the n x n and d x d matrices."""
     answers = study.answers
     if len(rows) >= answers.dim:
-        moments = training_moments(study, (rows,), lambda some: Moments.of(answers.take(some)))
-        return Components.of(next(moments))
+        return Components.of(summed(study, rows, lambda some: Moments.of(answers.take(some))))
     values = answers.take(rows)
     centred = values - (mean := column_mean(values))
     scatter, scores = spectrum_of(centred @ centred.T)

@@ -6,7 +6,7 @@ import numpy as np
 
 from core.numerics.eigen import Eigen, conjugates, falling
 from core.numerics.schur import Schur
-from core.protocol.bags import bag_changes, bags_of, fitted_bags, n_bags
+from core.protocol.bags import Factored, bag_changes, fitted_bags, map_bags, n_bags
 from core.protocol.gate import Gate
 from core.protocol.imported_gates import no_refits
 from core.protocol.operator import decomposed_operator, gate_tasks, is_imported, operator_of
@@ -80,11 +80,14 @@ def _schur_and_bags(study: Study, arm: str) -> list[Task]:
 @shared_fit("bagged modes", builds_on=_schur_and_bags)
 def bagged_modes(study: Study, arm: str) -> Pieces:
     modes = Modes.of(study, arm)
-    for bag in bags_of(study, arm):
-        core = bag.core
-        eigen, own = modes.found_in(core, vectors=False)
-        yield "values", eigen.at(own)[None]
-        yield "trace", np.trace(core, dtype=float)[None]
+
+    def followed(bag: Factored) -> tuple[np.ndarray, np.ndarray]:
+        eigen, own = modes.found_in(core := bag.core, vectors=False)
+        return eigen.at(own), np.trace(core, dtype=float)
+
+    for values, trace in map_bags(study, arm, followed):
+        yield "values", values[None]
+        yield "trace", trace[None]
 
 
 def mode_tasks(study: Study) -> list[Task]:

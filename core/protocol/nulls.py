@@ -1,16 +1,18 @@
 """Permutation nulls: the same fit, at the same penalty, to answers that are shuffled by group."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
-from core.numerics.device import Array, sum_by, to_numpy
+from core.numerics.device import Array, Device, like, namespace, sum_by, to_numpy
 from core.protocol.arms import Inputs
-from core.protocol.fits import answer_basis, answer_sketch, coordinates, ridge_fits
+from core.protocol.fits import answer_basis, answer_sketch, ridge_fits
 from core.protocol.folds import disjoint_parts
 from core.protocol.scores import r_squared
-from core.protocol.states import batches, memory_budget
+from core.protocol.states import batch_size, batches, memory_budget
 from core.protocol.study import Study
 
 NULL_COLUMNS = 8
@@ -51,55 +53,93 @@ def shuffled_rows(study: Study, arm: str, draws: int) -> Iterator[np.ndarray]:
     fit, rng = study.rows.fit, study.rng("shuffle", arm)
     own = "query" if arm == "bare_query" else "prefix"
     codes = study.units[own if own in study.units else next(iter(study.units))][fit]
+    apart = np.bincount(codes).max() == 1  # each row is a group, and so needs no sorting
     for _ in range(draws):
         source = np.arange(study.store.n_rows)
-        source[fit] = fit[group_permutation(codes, rng)]
+        source[fit] = fit[rng.permutation(len(fit)) if apart else group_permutation(codes, rng)]
         yield source
 
 
-def input_products(inputs: Inputs, rows: np.ndarray, values: Array) -> Array:
-    """Σ xᵢ vᵢᵀ (dim, k) over `rows`, where `values` (store rows, k) holds each row's v."""
-    device = inputs.tables[0].device
-    total = device.zeros(inputs.dim, values.shape[1])
-    for batch in batches(rows, max(inputs.dim, values.shape[1])):
-        distinct, inverse = inputs.distinct(batch)
-        total += inputs.take(distinct).T @ sum_by(values[device.put(batch)], inverse, len(distinct))
-    return total
+@dataclass(frozen=True)
+class Shuffled:
+    """`values` (store rows, k) under several shuffles, side by side, gathered only when taken."""
+
+    values: Array
+    source: np.ndarray  # (store rows, draws)
+
+    @classmethod
+    def runs(cls, values: Array, sources: Iterator[np.ndarray], dim: int) -> Iterator["Shuffled"]:
+        """As many draws at a time as memory allows, given that each meets a (dim, k) product."""
+        most = min(memory_budget() // (64 * len(values)), batch_size(dim * values.shape[1]))
+        while run := [source.astype(np.int32) for source in islice(sources, max(1, most))]:
+            yield cls(values, np.stack(run, axis=1))
+
+    @property
+    def draws(self) -> int:
+        return self.source.shape[1]
+
+    @property
+    def dim(self) -> int:
+        return self.draws * self.values.shape[1]
+
+    def take(self, rows: np.ndarray) -> Array:
+        """(len(rows), draws · k)"""
+        taken = self.values[like(self.source[rows], self.values)]
+        return namespace(taken).reshape(taken, (len(rows), self.dim))
+
+    def apart(self, columns: Array) -> Array:
+        """(m, draws · k) as (draws, m, k)."""
+        xp, shape = namespace(columns), (len(columns), self.draws, self.values.shape[1])
+        return xp.permute_dims(xp.reshape(columns, shape), (1, 0, 2))
+
+    def products(self, inputs: Inputs, rows: np.ndarray) -> Array:
+        """Σ (xᵢ, 1) vᵢᵀ over `rows`: (inputs.dim + 1, draws · k), with the plain sum last."""
+        total = Device.of(self.values).zeros(inputs.dim + 1, self.dim)
+        by_input = rows[np.argsort(inputs.entry[rows], kind="stable")]
+        for batch in batches(by_input, max(inputs.dim, self.dim)):
+            distinct, inverse = inputs.distinct(batch)
+            sums = self.take(batch)
+            if len(distinct) < len(batch):
+                sums = sum_by(sums, inverse, len(distinct))
+            total[:-1] += inputs.take(distinct).T @ sums
+            total[-1] += namespace(sums).sum(sums, axis=0)
+        return total
+
+
+def projected_answers(study: Study, directions: Array, mean: Array) -> Array:
+    """(store rows, k): every answer, less `mean`, along the columns of `directions`."""
+    answers, runs = study.answers, list(batches(np.arange(study.store.n_rows), study.store.dim))
+    parts = study.map(lambda rows: (answers.take(rows) - mean) @ directions, runs)
+    return study.device.xp.concat(list(parts))
 
 
 def shuffled_r2(study: Study, arm: str, draws: int) -> np.ndarray:
     """Held-out R² (draws,) of refits to shuffled answers, on a few random answer directions."""
-    device, xp = study.device, study.device.xp
     sketch = answer_sketch(study, answer_basis(study, 0), NULL_COLUMNS, "null")
-    answers = xp.concat(
-        [y @ sketch for _, y in study.answers.blocks(np.arange(study.store.n_rows))]
-    )
-    sources = shuffled_rows(study, arm, draws)
-    step = max(1, memory_budget() // (64 * len(answers) * sketch.shape[1]))
-    scores = []
-    for start in range(0, draws, step):
-        source = np.stack([next(sources) for _ in range(min(step, draws - start))], axis=1)
-        shuffled = xp.reshape(answers[device.put(source)], (len(answers), -1))
-        sums = _refit_errors(study, arm, shuffled).reshape(2, source.shape[1], -1).sum(axis=2)
-        scores.append(r_squared(*sums))
-    return np.concatenate(scores)
+    answers = projected_answers(study, sketch, ridge_fits(study, arm)[0].mean_y)
+    runs = Shuffled.runs(answers, shuffled_rows(study, arm, draws), study.inputs(arm).dim)
+    return np.concatenate([_refit_scores(study, arm, shuffled) for shuffled in runs])
 
 
-def _refit_errors(study: Study, arm: str, answers: Array) -> np.ndarray:
-    """Held-out (SSE, SST) for each column of other `answers` (store rows, k)."""
+def _refit_scores(study: Study, arm: str, shuffled: Shuffled) -> np.ndarray:
     device, xp = study.device, study.device.xp
     inputs, split, fits = study.inputs(arm), study.split, ridge_fits(study, arm)
-    answers = answers - xp.mean(answers[device.put(split.scored)], axis=0)
     parts, makeup = disjoint_parts(split.train)
-    products = [input_products(inputs, part, answers) for part in parts]
-    totals = [xp.sum(answers[device.put(part)], axis=0) for part in parts]
-    errors = np.zeros((2, answers.shape[1]))
-    for fold in study.each(range(len(split))):
-        fit, total = fits[fold], sum(totals[index] for index in makeup[fold])
-        product = sum(products[index] for index in makeup[fold]) - fit.mean_x[:, None] * total
-        refit = replace(fit, mean_y=total / fit.n, cross=fit.loadings.T @ product)
-        for rows in batches(split.test[fold], max(inputs.dim, answers.shape[1])):
-            truth = answers[device.put(rows)]
-            residual = truth - refit.from_coordinates(coordinates(fit, inputs, rows))
-            errors += [to_numpy(xp.sum(y**2, axis=0, dtype=xp.float64)) for y in (residual, truth)]
-    return errors
+    products = list(study.map(partial(shuffled.products, inputs), parts))
+
+    def sums_of(fold: int) -> np.ndarray:
+        """Per column, over the held-out rows: Σ residual², Σ truth² and Σ truth."""
+        fit, product = fits[fold], sum(products[index] for index in makeup[fold])
+        cross = fit.loadings.T @ (product[:-1] - fit.mean_x[:, None] * product[-1])
+        weights = fit.loadings @ (cross / (fit.spectrum + fit.penalty)[:, None])
+        sums = np.zeros((3, shuffled.dim))
+        for rows in batches(split.test[fold], max(inputs.dim, shuffled.dim)):
+            truth, (distinct, inverse) = shuffled.take(rows), inputs.distinct(rows)
+            predicted = (inputs.take(distinct) - fit.mean_x) @ weights + product[-1] / fit.n
+            terms = ((truth - predicted[device.put(inverse)]) ** 2, truth**2, truth)
+            sums += [to_numpy(xp.sum(term, axis=0, dtype=xp.float64)) for term in terms]
+        return sums
+
+    sse, squares, total = np.sum(list(study.map(sums_of, range(len(split)))), axis=0)
+    sst = squares - total**2 / len(split.scored)
+    return r_squared(*(part.reshape(shuffled.draws, -1).sum(axis=1) for part in (sse, sst)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 
@@ -12,11 +12,10 @@ from core.numerics.ridge import Ridge
 from core.numerics.singular import Singular
 from core.protocol.arms import unseen_folds
 from core.protocol.channel_fits import whitened, whitened_fit_tasks, whitening_of
-from core.protocol.fits import PerFold, fitted_ridge, pieces_of, whole_fit
+from core.protocol.fits import PerFold, fitted_ridge, fold_pieces, whole_fit
 from core.protocol.matched import Matched, common_size, n_inputs
-from core.protocol.nulls import input_products, shuffled_rows
+from core.protocol.nulls import Shuffled, projected_answers, shuffled_rows
 from core.protocol.operator import decomposed
-from core.protocol.states import batches
 from core.protocol.steps import Pieces, Task, shared_fit
 from core.protocol.study import Study
 
@@ -74,22 +73,15 @@ def own_groups(study: Study, arm: str) -> str:
     "shuffled operators", builds_on=lambda study, arm, *_: whitened_fit_tasks(study, arm, True)
 )
 def fitted_shuffles(study: Study, arm: str, groups: str, draws: int, k: int) -> Pieces:
-    device, xp, everything = study.device, study.device.xp, np.arange(study.store.n_rows)
     fit, inputs = whole_fit(study, arm), study.inputs(arm)
     whitening = whitening_of(study, 0, whole=True).top(max(NULL_WIDTH, 2 * k))
-    width = len(whitening.deviation)
-    answers = xp.concat(
-        [(y - fit.mean_y) @ whitening.vectors for _, y in study.answers.blocks(everything)]
-    )
+    answers = projected_answers(study, whitening.vectors, fit.mean_y)
     # All arms that shuffle the same groups get the same shuffles, and so fit the same noise.
     leader = "bare_query" if groups == "query" else "prefix_end"
-    sources = chain([everything], shuffled_rows(study.unseen(leader), leader, draws))
-    runs = batches(np.arange(draws + 1), max(len(everything), inputs.dim) * NULL_WIDTH)
-    for run in study.each(list(runs)):
-        source = device.put(np.stack(list(islice(sources, len(run))), axis=1))
-        shuffled = xp.reshape(answers[source], (len(everything), len(run) * width))
-        crosses = fit.loadings.T @ input_products(inputs, study.rows.fit, shuffled)
-        crosses = xp.permute_dims(xp.reshape(crosses, (len(crosses), len(run), width)), (1, 0, 2))
+    sources = chain([np.arange(len(answers))], shuffled_rows(study.unseen(leader), leader, draws))
+    for done, shuffled in enumerate(Shuffled.runs(answers, sources, inputs.dim)):
+        study.progress(study.label, done * shuffled.draws / (draws + 1))
+        crosses = shuffled.apart(fit.loadings.T @ shuffled.products(inputs, study.rows.fit)[:-1])
         yield from vars(Subspaces.reduced(fit, crosses, whitening.deviation, k)).items()
 
 
@@ -107,11 +99,13 @@ def shuffled_operators(study: Study, arm: str, groups: str, k: int = KEPT) -> Su
     "matched operators", builds_on=lambda study, arm, *_: [fitted_ridge.task(study, arm, True)]
 )
 def fitted_cuts(study: Study, arm: str, size: int, k: int) -> Pieces:
-    for index in study.each(range(CUTS)):
+    def subspaces(index: int) -> Subspaces:
         cut = Matched.of(study, arm, size, 0, whole=True, cut=index)
         whitening = whitened(study, cut.answers, cut.fit.n)
         channels, singular = Channels.of(cut.fit, whitening), decomposed(study, cut.fit)
-        yield from pieces_of(index, Subspaces.of(cut.fit, singular, channels, whitening, k))
+        return Subspaces.of(cut.fit, singular, channels, whitening, k)
+
+    yield from fold_pieces(map(subspaces, study.each(range(CUTS))))
 
 
 def matched_operator_size(study: Study) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -94,13 +94,15 @@ def predicted(study: Study, arm: str, kind: str) -> Pieces:
     study = _scoring(study, kind)
     inputs, maps = study.inputs(arm), map_kind(kind).maps(study, arm)
     index, written = np.full(study.store.n_rows, -1), 0
-    for fold in study.each(range(len(study.split))):
-        fold_map, test = maps[fold], study.split.test[fold]
+    runs = []
+    for fold, test in enumerate(study.split.test):
         distinct, inverse = inputs.distinct(test)
         index[test] = written + inverse
         written += len(distinct)
-        for rows in batches(distinct, inputs.dim):
-            yield "values", fold_map(inputs.take(rows))
+        runs += [(fold, rows) for rows in batches(distinct, inputs.dim)]
+    map_of = lru_cache(2)(maps.__getitem__)
+    for values in study.map(lambda run: map_of(run[0])(inputs.take(run[1])), runs):
+        yield "values", values
     yield "index", index
 
 

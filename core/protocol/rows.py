@@ -11,6 +11,7 @@ from core.protocol import groups
 from core.protocol.settings import RowFilter, Settings
 from core.protocol.states import States
 from data import Refusal, Store
+from data.bank import Arrays
 from data.store import as_text
 
 TABLE_STATES = {"prefix": "prefix_end", "query": "bare_query"}
@@ -39,14 +40,8 @@ class Rows:
         return codes
 
 
-def select_rows(
-    store: Store,
-    settings: Settings,
-    contexts: States,
-    answers: States,
-    table_groups: dict[str, np.ndarray],
-) -> Rows:
-    """Apply the filter and `eval_only`. `table_groups` holds each row's prefix and query group."""
+def row_contents(store: Store, contexts: States, answers: States) -> dict[str, np.ndarray]:
+    """All that `select_rows` needs of the activations: an order, and the contexts' codes."""
     everything = np.arange(store.n_rows)
     exact = groups.equal_rows(to_numpy(block) for _, block in contexts.blocks(everything))
     origin = contexts.origin.astype(contexts.device.precision)
@@ -58,6 +53,16 @@ def select_rows(
     )
     by_content = np.lexsort([_widest_column(answers), _widest_column(contexts)])
     context, exact = (groups.renumbered(codes, by_content) for codes in (context, exact))
+    return {"order": by_content, "context": context, "exact": exact}
+
+
+def select_rows(
+    store: Store, settings: Settings, contents: Arrays, table_groups: dict[str, np.ndarray]
+) -> Rows:
+    """Apply the filter and `eval_only`. `table_groups` holds each row's prefix and query group."""
+    by_content, context, exact = (
+        np.array(contents[part]) for part in ("order", "context", "exact")
+    )
     prefix, query = table_groups.get("prefix", context), table_groups.get("query")
     keys = [context if query is None else query, prefix]
     order = by_content[np.lexsort([key[by_content] for key in keys])]

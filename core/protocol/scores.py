@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from core.numerics.device import Array, add_by, squared_norms, to_numpy
-from core.protocol.fits import answer_basis, split_of
+from core.protocol.fits import answer_bases, split_of
 from core.protocol.intervals import Bootstrap
 from core.protocol.study import Study
+
+T = TypeVar("T")
 
 RETRIEVAL_POOL = 500
 RETRIEVAL_RANKS = (1, 5, 10)
@@ -69,25 +72,48 @@ class HeldOut:
 
     @cached_property
     def centre(self) -> Array:
-        return self.study.answers.mean(self.rows)
+        study = self.study
+        key = (
+            "centre",
+            study.settings.target,
+            study.layer,
+            study.device,
+            hash(self.rows.tobytes()),
+        )
+        return study.remember(key, lambda: study.answers.mean(self.rows))
 
     def blocks(
         self, only: np.ndarray | None = None
     ) -> Iterator[tuple[int, np.ndarray, Array, Array]]:
         """(fold, rows, truth, prediction): both less the scored rows' mean, and projected on the
         fold's `basis`. With `only`, just the scored rows that are among those."""
-        for fold, test in enumerate(self.split.test):
-            predict, basis = self._predict(fold), answer_basis(self.study, fold, self._whole)
-            chosen = test if only is None else test[np.isin(test, only)]
-            for rows, truth in self.study.answers.blocks(chosen):
-                pair = [truth - self.centre, predict(rows) - self.centre]
-                truth, predicted = pair if basis is None else (y @ basis @ basis.T for y in pair)
-                yield fold, rows, truth, predicted
+        for fold, basis in enumerate(answer_bases(self.study, self._whole)):
+            yield from self._fold_blocks(fold, basis, only)
+
+    def map(self, function: Callable[[int, Array, Array], T]) -> list[T]:
+        """`function` of each block's fold, truth and prediction, several folds at a time."""
+
+        def of_fold(fold: tuple[int, Array | None]) -> list[T]:
+            return [function(fold[0], *pair) for _, _, *pair in self._fold_blocks(*fold)]
+
+        folds = list(enumerate(answer_bases(self.study, self._whole)))
+        return [value for values in self.study.map(of_fold, folds) for value in values]
+
+    def _fold_blocks(
+        self, fold: int, basis: Array | None, only: np.ndarray | None = None
+    ) -> Iterator[tuple[int, np.ndarray, Array, Array]]:
+        predict, test = self._predict(fold), self.split.test[fold]
+        chosen = test if only is None else test[np.isin(test, only)]
+        for rows, truth in self.study.answers.blocks(chosen):
+            truth -= self.centre
+            pair = [truth, predict(rows) - self.centre]
+            truth, predicted = pair if basis is None else (y @ basis @ basis.T for y in pair)
+            yield fold, rows, truth, predicted
 
     @cached_property
     def errors(self) -> Errors:
         """Summed over all dimensions."""
-        parts = [(squared_norms(y - guess), squared_norms(y)) for _, _, y, guess in self.blocks()]
+        parts = self.map(lambda _, y, guess: (squared_norms(y - guess), squared_norms(y)))
         return Errors(*map(np.concatenate, zip(*parts, strict=True)))
 
     def errors_among(self, rows: np.ndarray) -> Errors:
@@ -108,10 +134,12 @@ class HeldOut:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Truth and prediction, each (n, k), along the columns of `directions` (d, k). Pass a
         function of the fold for directions that were chosen on that fold's training rows."""
-        parts = []
-        for fold, _, truth, predicted in self.blocks():
+
+        def project(fold: int, *pair: Array) -> list[np.ndarray]:
             along = self.study.device.put(directions(fold) if callable(directions) else directions)
-            parts.append([to_numpy(y @ along).astype(np.float64) for y in (truth, predicted)])
+            return [to_numpy(y @ along).astype(np.float64) for y in pair]
+
+        parts = self.map(project)
         truth, predicted = map(np.concatenate, zip(*parts, strict=True))
         return truth, predicted
 

@@ -1,5 +1,6 @@
 """Activations as the fits see them: centred, on the device, and within the memory budget."""
 
+import itertools
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,48 +11,71 @@ import psutil
 from core.numerics.device import Array, Device, add_by, to_numpy
 from data.bank import gigabytes
 
+ORIGIN_VALUES = 2**23
+# With fewer values than this, a task spends its time in Python, which threads cannot share.
+LANE_VALUES = 2**20
+
 
 def memory_budget() -> int:
     """The bytes that one task may hold: `EPS_MEMORY_GB`, else half of the machine's memory."""
     return gigabytes("EPS_MEMORY_GB", psutil.virtual_memory().total / 2)
 
 
+def _batch_bytes() -> int:
+    return min(memory_budget() // 32, 2**27)
+
+
+def batch_size(width: int) -> int:
+    """So few rows that a few (rows, width) arrays take a small part of the budget."""
+    return max(16, _batch_bytes() // (8 * max(width, 1)))
+
+
 def batches(rows: np.ndarray, width: int) -> Iterator[np.ndarray]:
-    """`rows` in runs so short that a few (run, width) arrays take a small part of the budget."""
-    size = max(16, min(memory_budget() // 32, 2**27) // (8 * width))
+    size = batch_size(width)
     for start in range(0, len(rows), size):
         yield rows[start : start + size]
+
+
+def is_held(shape: tuple[int, int], device: Device) -> bool:
+    """Whether states of this shape fit in their share of the memory budget."""
+    return shape[0] * shape[1] * np.dtype(device.precision).itemsize <= memory_budget() // 5
+
+
+def most_lanes(shape: tuple[int, int], device: Device) -> int:
+    """How many folds or bags of states of this shape are worth running at once, and fit."""
+    if device.name != "cpu" or shape[0] * shape[1] < LANE_VALUES:
+        return 1
+    matrices = 10 * shape[1] ** 2 * np.dtype(device.precision).itemsize
+    return max(1, memory_budget() // 2 // (matrices + 3 * _batch_bytes()))
 
 
 class States:
     """An (n, d) matrix less its `origin`, so that a large offset costs no precision.
 
-    It is held on the device if it fits in a fifth of the memory budget. Otherwise it is decoded
-    once to an unnamed file, from which `take` reads just the rows that are asked for.
+    It is held on the device if it fits in a fifth of the memory budget. Otherwise it stays in a
+    mapped file, from which `take` reads just the rows that are asked for: the given array's own, or
+    an unnamed one in `scratch` for blocks.
     """
 
     def __init__(
-        self, blocks: Iterable[np.ndarray], shape: tuple[int, int], device: Device, scratch: Path
+        self,
+        blocks: Iterable[np.ndarray] | np.ndarray,
+        shape: tuple[int, int],
+        device: Device,
+        scratch: Path,
     ) -> None:
         self.shape, self.device = shape, device
         self._held: Array | None = None
-        if shape[0] * shape[1] * np.dtype(device.precision).itemsize <= memory_budget() // 5:
-            self._held = device.zeros(*shape)
-        else:
-            scratch.mkdir(parents=True, exist_ok=True)
-            self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115 (lives as long as self)
-        start = 0
-        for block in blocks:
-            if start == 0:
-                self._dtype = block.dtype
-                # The median of a sample is a stored value, so subtracting it is exact or nearly.
-                sample = np.sort(block[:: max(1, len(block) // 64)].astype(np.float64), axis=0)
-                self.origin = sample[len(sample) // 2]
-            if self._held is None:
-                block.tofile(self._file)
-            else:
+        self.origin, runs = _origin([blocks] if isinstance(blocks, np.ndarray) else blocks, shape)
+        if is_held(shape, device):
+            self._held, start = device.zeros(*shape), 0
+            for block in runs:
                 self._held[start : start + len(block)] = self._centred(block)
-            start += len(block)
+                start += len(block)
+        else:
+            self._mapped = (
+                blocks if isinstance(blocks, np.ndarray) else _spilt(runs, shape, scratch)
+            )
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -64,8 +88,7 @@ class States:
         """A fresh (len(rows), d) array of these rows, less the origin."""
         if self._held is not None:
             return self._held[self.device.put(rows)]
-        self._file.flush()
-        return self._centred(np.memmap(self._file, self._dtype, "r", shape=self.shape)[rows])
+        return self._centred(self._mapped[rows])
 
     def blocks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Array]]:
         """(some of the rows, their states), until all of `rows` have been given, in order."""
@@ -75,8 +98,7 @@ class States:
     def column(self, index: int) -> np.ndarray:
         if self._held is not None:
             return to_numpy(self._held[:, index])
-        blocks = self.blocks(np.arange(len(self)))
-        return np.concatenate([to_numpy(block[:, index]).copy() for _, block in blocks])
+        return self._mapped[:, index] - self.origin[index]
 
     def sum_by(self, rows: np.ndarray, codes: np.ndarray, n_codes: int) -> Array:
         """Sums (n_codes, d) of the states at `rows` that share a code. `codes` is per store row."""
@@ -97,3 +119,29 @@ class States:
     def _centred(self, block: np.ndarray) -> Array:
         dtype = np.promote_types(block.dtype, self.device.precision)
         return self.device.put(np.subtract(block, self.origin.astype(dtype), dtype=dtype))
+
+
+def _origin(
+    blocks: Iterable[np.ndarray], shape: tuple[int, int]
+) -> tuple[np.ndarray, Iterator[np.ndarray]]:
+    """The median of a sample of the first rows, and all of the blocks again.
+
+    It is a stored value, so subtracting it is exact or nearly. Cached fits are relative to it, so
+    it must not depend on how the rows were cut into blocks.
+    """
+    rest, head = iter(blocks), []
+    count = min(shape[0], ORIGIN_VALUES // max(shape[1], 1))
+    while sum(map(len, head)) < count:
+        head.append(next(rest))
+    first = np.concatenate([block[:count] for block in head])[: count : max(1, count // 64)]
+    sample = np.sort(first.astype(np.float64), axis=0)
+    return sample[len(sample) // 2], itertools.chain(head, rest)
+
+
+def _spilt(blocks: Iterable[np.ndarray], shape: tuple[int, int], scratch: Path) -> np.ndarray:
+    scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        for block in blocks:
+            file.write(np.ascontiguousarray(block).data)
+        file.flush()
+        return np.memmap(file, block.dtype, "r", shape=shape).view(np.ndarray)

@@ -58,14 +58,8 @@ class Task:
         named += [] if self.settings.folds in HELD_OUT else [self.settings.folds]
         named += [variable_of(str(one)) for one in (*self.settings.imported_maps, *self.arguments)]
         used = {*PROTOCOL_VARIABLES, self.settings.target, *named, *self.step.uses}
-        return {
-            name: base.remember(
-                ("hash", name, self.settings.layer, hash_of),
-                lambda name=name: hash_of(base.store, name, self.settings.layer, base.bank),  # type: ignore[misc]
-            )
-            for name in sorted(used)
-            if name in base.store
-        }
+        study = self.study(base)
+        return {name: study.hash_of(name, hash_of) for name in sorted(used) if name in base.store}
 
     def key(self, inputs: dict[str, str]) -> str:
         settings = self.settings.model_dump(mode="json")

@@ -1,6 +1,8 @@
 """A study: one store at one layer under one set of settings. All that a read is handed."""
 
+import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -8,23 +10,28 @@ import numpy as np
 import xxhash
 
 from core.numerics.device import Device, to_numpy
+from core.numerics.lanes import side_by_side
 from core.protocol import arms, folds, groups
 from core.protocol.arms import Inputs
 from core.protocol.folds import Split
 from core.protocol.overlap import Overlap
-from core.protocol.rows import TABLE_STATES, Rows, select_rows, table_groups
+from core.protocol.rows import TABLE_STATES, Rows, row_contents, select_rows, table_groups
 from core.protocol.settings import ARMS, STITCH, Settings
-from core.protocol.states import States
+from core.protocol.states import States, is_held, most_lanes
 from data import Refusal, Store, StoreError
-from data.bank import Bank
+from data.bank import Arrays, Bank
+from data.fingerprint import content_hash, digest
 from data.maps import card_of
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 Progress = Callable[[str, float], None]
 
 # Up to this width all arithmetic is float64. Beyond it float32 is twice as fast, and the chosen
 # penalty is kept above its rounding.
 FLOAT64_WIDTH = 1024
+# Raise this when `row_contents` changes, since they are cached.
+CONTENTS_VERSION = 1
 
 
 def no_progress(label: str, fraction: float) -> None:
@@ -53,8 +60,9 @@ class Study:
         return self.having(folds=arms.unseen_folds(self.store, arm), group_by="content")
 
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self._memo:
-            self._memo[key] = make()
+        with self._memo.setdefault(("lock", key), threading.Lock()):
+            if key not in self._memo:
+                self._memo[key] = make()
         return self._memo[key]
 
     def each(self, items: Collection[T]) -> Iterator[T]:
@@ -62,6 +70,20 @@ class Study:
         for done, item in enumerate(items):
             self.progress(self.label, done / len(items))
             yield item
+
+    def map(self, function: Callable[[Item], T], items: Collection[Item]) -> Iterator[T]:
+        """`each`, through a function that runs for several items at once where the store is large
+        enough to gain by it. Call its shared fits first, or they are made on one lane's threads."""
+        lanes = min(len(items), most_lanes((self.store.n_rows, self.store.dim), self.device))
+        with closing(side_by_side(function, items, lanes)) as values:
+            yield from (next(values) for _ in self.each(items))
+
+    def hash_of(self, name: str, hashing: Callable[..., Any] = content_hash) -> Any:
+        """The content hash of a variable at this layer."""
+        return self.remember(
+            ("hash", name, self.layer, hashing),
+            lambda: hashing(self.store, name, self.layer, self.bank),
+        )
 
     def rng(self, *purpose: object) -> np.random.Generator:
         """A generator that depends on the seed and on its purpose, and on nothing else."""
@@ -115,7 +137,12 @@ class Study:
                 for table in TABLE_STATES
                 if f"{table}_id" in self.store
             }
-            return select_rows(self.store, self.settings, self.contexts, self.answers, known)
+            contents = self._cached(
+                f"row-contents-{CONTENTS_VERSION}-{self.device.precision}",
+                ["context", self.settings.target],
+                lambda: row_contents(self.store, self.contexts, self.answers).items(),
+            )
+            return select_rows(self.store, self.settings, contents, known)
 
         return self.remember(("rows", *self._row_settings), select)
 
@@ -193,9 +220,22 @@ class Study:
     def _states(self, name: str) -> States:
         def load() -> States:
             shape = (self.store.n_rows, self.store.dim)
-            return States(self._reported(name), shape, self.device, self.bank.root)
+            blocks: Any = self._reported(name)
+            if not is_held(shape, self.device):  # decoded once, for every task and worker
+                pieces = (("values", block) for block in blocks)
+                blocks = self._cached("decoded", [name], lambda: pieces)["values"]
+            return States(blocks, shape, self.device, self.bank.root)
 
         return self.remember(("states", name, self.layer, self.device), load)
+
+    def _cached(
+        self, what: str, names: list[str], pieces: Callable[[], Iterable[tuple[str, np.ndarray]]]
+    ) -> Arrays:
+        """Arrays that follow from these states alone, whatever the settings."""
+        stored = [(self.hash_of(name), str(self.store.dtype(name))) for name in names]
+        key = f"{what}-{digest(stored)}"
+        with self.bank.lock(key):
+            return self.bank.load_arrays(key) or self.bank.save_arrays(key, pieces())
 
     def _reported(self, name: str) -> Iterable[np.ndarray]:
         for _, block in self.store.blocks(name, self.layer):

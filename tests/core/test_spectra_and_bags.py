@@ -10,7 +10,7 @@ from core.numerics import eigen
 from core.numerics.eigen import Eigen, clusters, conjugates, falling, product_norm
 from core.numerics.schur import Schur
 from core.numerics.singular import Singular
-from core.protocol.bags import bag_changes, bags_of, row_weights
+from core.protocol.bags import bag_changes, map_bags, row_weights
 from core.protocol.fits import whole_fit
 from data.demo.worlds import crossed_world
 
@@ -90,7 +90,7 @@ def test_a_bag_is_scikit_learns_weighted_ridge(saved, arm):
     world = crossed_world(12, 8, 16)
     answer = 3 + 0.5 * world.context + world.noise()
     study = Request.of(saved(world.dataset(answer)), "eigen", penalty=5.0, quick=True).study()
-    rows, bag = study.rows.fit, next(bags_of(study, arm))
+    rows, bag = study.rows.fit, next(map_bags(study, arm, lambda bag: bag))
     x = world.context if arm == "context" else world.prefix_end[world.prefix]
     scaled = (x - x.mean(axis=0)) / x.std(axis=0)
     expected = Ridge(5.0).fit(scaled[rows], answer[rows], next(row_weights(study, arm)))

@@ -1,6 +1,7 @@
 """`facts`: three things that the one-object view predicts of the prefix arms, measured."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,8 @@ def _tasks(study: Study) -> list[Task]:
 )
 def facts(study: Study) -> Findings:
     """Each of the three parts is left out where the arms that it compares are."""
-    per_arm = [_anisotropy(study, arm) for arm in study.each(study.arms)]
+    gates = map_gates(study)
+    per_arm = list(study.map(partial(_anisotropy, study), study.arms))
     result = xr.concat(per_arm, "arm", data_vars="all").assign_coords(arm=list(study.arms))
     shrunken = [arm for arm in PREFIX_ARMS if arm in study.arms and "context" in study.arms]
     if shrunken:
@@ -60,7 +62,7 @@ def facts(study: Study) -> Findings:
         result = result.assign(slopes.assign_coords(arm=shrunken).reindex(arm=list(study.arms)))
     if _compares(study):
         result = result.assign(_averaged_against_context(study))
-    return result, map_gates(study)
+    return result, gates
 
 
 def _anisotropy(study: Study, arm: str) -> xr.Dataset:

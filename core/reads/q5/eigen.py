@@ -46,8 +46,9 @@ def mode_residuals(study: Study, arm: str) -> Pieces:
     modes = Modes.of(study, arm)
     sums = np.full((3, len(modes.values)), np.nan)
     if has_new_rows(study):
-        fits, folds = operator_of(study, arm).fold_fits, study.each(range(len(study.split)))
-        sums = np.sum([_fold_sums(study, arm, modes, fold, fits[fold]) for fold in folds], axis=0)
+        fits, folds = operator_of(study, arm).fold_fits, range(len(study.split))
+        per_fold = study.map(lambda fold: _fold_sums(study, arm, modes, fold, fits[fold]), folds)
+        sums = np.sum(list(per_fold), axis=0)
     errors, inputs, answers = sums + sums[:, conjugates(modes.values)]
     yield "residual", np.sqrt(errors / np.where(inputs > 0, inputs, np.nan))
     yield "r2", r_squared(errors, answers)

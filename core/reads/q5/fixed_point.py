@@ -13,8 +13,8 @@ from core.protocol.bags import (
     Factored,
     bag_changes,
     bagged_interval,
-    bags_of,
     fitted_bags,
+    map_bags,
     n_bags,
 )
 from core.protocol.fits import answer_components, whole_fit
@@ -52,7 +52,8 @@ def fixed_points(study: Study, arm: str) -> Pieces:
     else:
         refits = (Factored.of(fit.at(factor * fit.penalty)) for factor in PENALTY_FACTORS)
         yield "at_penalty", np.array([_fixed_point(study, refit, mean_x) for refit in refits])
-        yield "bags", np.array([_fixed_point(study, bag, mean_x) for bag in bags_of(study, arm)])
+        points = map_bags(study, arm, lambda bag: _fixed_point(study, bag, mean_x))
+        yield "bags", np.array(list(points))
     weight = to_numpy(operator_of(study, arm).weight)
     extremes = scipy.linalg.svdvals(np.eye(len(weight), dtype=weight.dtype) - weight)[[-1, 0]]
     yield "extremes", extremes.astype(float)

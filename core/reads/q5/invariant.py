@@ -9,7 +9,7 @@ from pydantic import Field
 from core.numerics.device import Array, like, namespace, squared_norms, to_numpy
 from core.numerics.eigen import clusters, real_span
 from core.numerics.subspaces import orthonormal
-from core.protocol.bags import Factored, bags_of
+from core.protocol.bags import Factored, map_bags
 from core.protocol.frames import frame_of, frame_task
 from core.protocol.gate import Gate, certified
 from core.protocol.imported import has_new_rows
@@ -119,7 +119,9 @@ def _bag_leakage(study: Study, arm: str, bases: list[np.ndarray]) -> np.ndarray:
     if is_imported(study):
         return np.full(len(bases), np.nan)
     columns = [study.device.put(basis)[None] for basis in bases]
-    sums = [[_outside(q, (bag @ q[0])[None]) for q in columns] for bag in bags_of(study, arm)]
+    sums = list(
+        map_bags(study, arm, lambda bag: [_outside(q, (bag @ q[0])[None]) for q in columns])
+    )
     return np.median(_share(np.reshape(sums, (len(sums), len(bases), 2))), axis=0)
 
 

@@ -1,0 +1,110 @@
+"""What large stores bring: streaming, lanes, a shared row pass, and very many groups."""
+
+import threading
+
+import numpy as np
+import pytest
+import xarray as xr
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import core
+from core.jobs.request import Request
+from core.numerics import lapack
+from core.numerics.device import Device
+from core.numerics.lanes import side_by_side
+from core.protocol import intervals, states, study
+from core.protocol.fits import fitted_ridge
+from core.protocol.intervals import Bootstrap
+from data.demo.worlds import crossed_world
+
+STREAMED = ["maps", "operators", "facts", "channels", "singular", "eigen", "fixed-point", "kernel"]
+
+pytestmark = pytest.mark.xdist_group("scale")
+
+
+@pytest.fixture(scope="module")
+def store(saved):
+    world = crossed_world(40, 30, 4, per_prefix=18, seed=1)
+    return saved(world.dataset(world.context * [0.9, 0.7, -0.5, 0.3] + 0.3 * world.noise()))
+
+
+@pytest.fixture(scope="module")
+def apart(tmp_path_factory):
+    return tmp_path_factory.mktemp("streamed")
+
+
+def blas_threads():
+    return {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"}
+
+
+@pytest.mark.parametrize("read", STREAMED)
+def test_streaming_in_lanes_gives_what_holding_the_rows_does(store, apart, read, monkeypatch):
+    settings = {"quick": True, "n_folds": 3, "arms": ["context", "query_averaged"]}
+    held = core.compute(store, read, **settings)
+    monkeypatch.setenv("EPS_MEMORY_GB", "0.0001")
+    monkeypatch.setattr(study, "most_lanes", lambda *_: 2)
+    with threadpool_limits(2):
+        streamed = core.compute(store, read, results=apart, **settings)
+        assert blas_threads() == {2}
+    xr.testing.assert_allclose(streamed, held, atol=1e-7)
+
+
+def test_only_a_streamed_store_shares_out_its_row_pass(store, monkeypatch):
+    def shares():
+        return fitted_ridge.builds_on(Request.of(store, "maps").study(), "context", False)
+
+    assert not shares()
+    monkeypatch.setenv("EPS_MEMORY_GB", "0.0001")
+    assert len(shares()) == 12
+
+
+def test_lanes_keep_the_order_and_overlap_and_give_the_threads_back_after_an_error():
+    together = threading.Barrier(2, timeout=60)
+
+    def square(number):
+        together.wait()
+        assert blas_threads() == {1}
+        return number**2
+
+    with threadpool_limits(2):
+        assert list(side_by_side(square, range(6), 4)) == [0, 1, 4, 9, 16, 25]
+        with pytest.raises(ZeroDivisionError):
+            list(side_by_side(lambda number: 1 / number, range(-2, 5), 2))
+        assert blas_threads() == {2}
+        assert list(side_by_side(square, range(2), 2)) == [0, 1]
+
+
+def test_the_origin_that_cached_fits_share_does_not_depend_on_the_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(states, "ORIGIN_VALUES", 900)
+    values = np.random.default_rng(0).standard_normal((1000, 3))
+    whole, cut = (
+        states.States(np.split(values, n_blocks), values.shape, Device(), tmp_path)
+        for n_blocks in (1, 25)
+    )
+    np.testing.assert_array_equal(whole.origin, cut.origin)
+    np.testing.assert_allclose(cut.raw(cut.take(np.arange(1000))), values)
+
+
+def test_pooling_very_many_groups_keeps_the_standard_error(monkeypatch):
+    monkeypatch.setattr(intervals, "MOST_GROUPS", 2000)
+    rng = np.random.default_rng(0)
+    effects = np.sort(rng.standard_normal(20_000))  # neighbouring codes are alike
+    codes = np.repeat(np.arange(20_000), 3)
+    bootstrap = Bootstrap([codes], 1000, rng)
+    assert bootstrap.n_groups == 2000
+    assert bootstrap.sums(effects[codes]).std() == pytest.approx(3 * 20_000**0.5, rel=0.08)
+
+
+def test_lapack_stays_in_float32_and_agrees_with_numpy(monkeypatch):
+    monkeypatch.setattr(lapack, "EXACT_SIZE", 0)
+    matrix = np.random.default_rng(0).standard_normal((30, 30)).astype("f4")
+    scatter = matrix @ matrix.T + np.eye(30, dtype="f4")
+    values, vectors = lapack.eigh(scatter)
+    solved, (roots, modes) = lapack.solve(scatter, matrix), lapack.eig(matrix, vectors=True)
+    assert (vectors.dtype, solved.dtype, modes.dtype) == ("f4", "f4", "c8")
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(scatter), rtol=1e-4)
+    np.testing.assert_allclose(scatter @ vectors, vectors * values, atol=1e-3)
+    np.testing.assert_allclose(solved, np.linalg.solve(scatter, matrix), atol=1e-4)
+    np.testing.assert_allclose(matrix @ modes, modes * roots, atol=1e-4)
+    with pytest.raises(FloatingPointError):
+        lapack.solve(0 * scatter, matrix)
