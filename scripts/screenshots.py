@@ -1,71 +1,48 @@
-"""Render the cards of some reads to a PNG, computing the reads here if they are not banked.
+"""Pictures of the dashboard's pages, from a server that is running on this machine.
 
-python scripts/screenshots.py demo maps variance --out cards.png [--set folds=query]
+python scripts/screenshots.py "http://127.0.0.1:5006/?store=demo" q3 jobs --out pictures [--dark]
 """
 
 import argparse
 import shutil
-import threading
+from pathlib import Path
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
-import panel as pn
-from playwright.sync_api import sync_playwright
-from tornado.ioloop import IOLoop
+from playwright.sync_api import Page, sync_playwright
 
-import core
-import data
-from dashboard.figures import cards
-from dashboard.pages.card import card_frame, draw
-from dashboard.pages.markup import stylesheet
-
-WIDTH = 1440
+from dashboard.view import TABS
 
 
-def cards_page(store: data.Store, reads: list[str], settings: dict[str, str]) -> pn.Column:
-    frames = []
-    for card in (card for card in cards().values() if card.read in reads):
-        result = core.compute(store, card.read, **settings)
-        further = {
-            name: core.find(store, name.replace("_", "-"), **settings)
-            for name in card.uses - {"layers"}
-        }
-        layers = {n: core.find(store, card.read, **settings | {"layer": n}) for n in store.layers}
-        further["layers"] = {layer: one for layer, one in layers.items() if one is not None}
-        if (content := card.of(result, further)).applies:
-            print(f"{card.name}: {content.reading()}")
-            frames.append(card_frame(card, *draw(content).parts()))
-    return pn.Column(
-        *frames, css_classes=["cards"], stylesheets=[stylesheet()], width=WIDTH - 80, margin=40
-    )
-
-
-def photograph(grid: pn.Column, out: str) -> None:
-    loop = IOLoop(make_current=False)
-    server = pn.serve(grid, address="127.0.0.1", show=False, start=False, verbose=False, loop=loop)
-    server.start()
-    threading.Thread(target=server.io_loop.start, daemon=True).start()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": WIDTH, "height": 400})
-        page.set_default_timeout(120_000)
-        page.on("pageerror", lambda error: print(f"Page error: {error}"))
-        page.goto(f"http://localhost:{server.port}")
-        page.wait_for_function(
-            "window.Bokeh?.documents.length && Bokeh.documents.every(one => one.is_idle)"
-        )
-        page.wait_for_timeout(1000)
-        page.screenshot(path=out, full_page=True)
+def photograph(page: Page, url: str, width: int, out: Path) -> None:
+    page.set_viewport_size({"width": width, "height": 900})
+    page.goto(url)
+    page.locator("nav[data-filled]").wait_for()
+    height = page.evaluate("document.documentElement.scrollHeight")
+    page.set_viewport_size({"width": width, "height": height})  # figures are drawn once on screen
+    for figure in page.locator(".figure").all():
+        figure.locator("canvas").first.wait_for()
+    page.wait_for_function("Bokeh.documents.every(one => one.is_idle)")
+    page.screenshot(path=out)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("store")
-    parser.add_argument("reads", nargs="+")
-    parser.add_argument("--out", required=True)
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("url", help="of any view, whose store and settings are kept")
+    parser.add_argument("tabs", nargs="*", default=TABS)
+    parser.add_argument("--out", type=Path, required=True, help="a folder")
+    parser.add_argument("--width", type=int, default=1440)
+    parser.add_argument("--dark", action="store_true")
     arguments = parser.parse_args()
-    settings = dict(text.split("=", 1) for text in arguments.set)
-    store = data.open_store(arguments.store)
-    photograph(cards_page(store, arguments.reads, settings), arguments.out)
+    view = urlsplit(arguments.url)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(color_scheme="dark" if arguments.dark else "light")
+        page.set_default_timeout(120_000)
+        page.on("pageerror", lambda error: print(f"Page error: {error}"))
+        for tab in arguments.tabs:
+            query = urlencode(dict(parse_qsl(view.query)) | {"tab": tab})
+            url = view._replace(query=query).geturl()
+            photograph(page, url, arguments.width, arguments.out / f"{tab}.png")
 
 
 if __name__ == "__main__":

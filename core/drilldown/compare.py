@@ -46,6 +46,11 @@ def paired_difference(first: xr.Dataset, second: xr.Dataset, same_store: bool) -
     return paired.assign(certified=certified(paired, gates)).assign_attrs(
         first.attrs,
         gates=[asdict(gate) for gate in gates],
+        pooling={
+            arm: how
+            for arm, how in first.attrs["pooling"].items()
+            if (arm, how) in second.attrs["pooling"].items()
+        },
         out_of_date=first.attrs["out_of_date"] or second.attrs["out_of_date"],
     )
 

@@ -25,7 +25,7 @@ from dashboard.figures import (
 )
 from dashboard.figures.kit.axes import plot_options, share_axes
 from dashboard.figures.kit.card import LAYERS, Content
-from dashboard.figures.kit.words import MISSING, in_full, written_columns
+from dashboard.figures.kit.words import MISSING, in_full, pooling_note, written_columns
 
 ASKS_DIFFERENCE = "On the same rows, does one side predict the answer better?"
 MOST_COLUMNS = 5
@@ -65,8 +65,20 @@ def compared(sides: Mapping[str, Content]) -> Content:
         when=lambda _: all(one.applies for one in sides.values()),
         wide=True,
     )
+    whole, poolings = (
+        first.whole,
+        {label: one.whole.attrs["pooling"] for label, one in sides.items()},
+    )
+    if any(pooling != whole.attrs["pooling"] for pooling in poolings.values()):
+        notes = (
+            f"{label}. {note}" for label, one in poolings.items() if (note := pooling_note(one))
+        )
+        whole, card = (
+            whole.assign_attrs(pooling={}),
+            replace(card, note=" ".join([card.note, *notes])),
+        )
     withheld = next((one for one in sides.values() if one.result is None), first)
-    return Content(card, first.whole, withheld.result, {LAYERS: {}}, withheld.withheld_by)
+    return Content(card, whole, withheld.result, {LAYERS: {}}, withheld.withheld_by)
 
 
 def comparison(sides: Mapping[str, Content]) -> Figure | None:
@@ -85,7 +97,7 @@ def comparison(sides: Mapping[str, Content]) -> Figure | None:
     places = [(label, title) for title in titles for label in parts if title in parts[label]]
     places.sort(key=lambda place: in_rows and list(parts).index(place[0]))
     named = {
-        " · ".join(filter(None, [label, title])): parts[label][title] for label, title in places
+        " · ".join(filter(None, [title, label])): parts[label][title] for label, title in places
     }
     return panels(named, len(titles) if in_rows else 2, shared=False)
 
@@ -119,7 +131,7 @@ def difference(paired: xr.Dataset, labels: Sequence[str]) -> Content:
         read="scores",
         asks=ASKS_DIFFERENCE,
         draw=lambda result: _difference(result, labels),
-        reading=lambda result: _difference_reading(result, labels),
+        reading=_difference_reading,
         table=lambda result: _difference_table(result, labels),
         note="Lines are paired 95% intervals, one arm at a time. They hold the fitted maps fixed.",
         wide=True,
@@ -128,11 +140,11 @@ def difference(paired: xr.Dataset, labels: Sequence[str]) -> Content:
 
 
 def _difference(result: xr.Dataset, labels: Sequence[str]) -> Figure:
-    label = f"Held-out R² of ({labels[1]}) less ({labels[0]})"
+    label = f"Difference in held-out R² ({labels[1]}, less {labels[0]})"
     return dots(result["difference"], label, interval=result["difference_interval"]) * rule(x=0)
 
 
-def _difference_reading(result: xr.Dataset, labels: Sequence[str]) -> str:
+def _difference_reading(result: xr.Dataset) -> str:
     low, high = result["difference_interval"].transpose("bound", "arm").values
     arms, clauses = result["arm"].values, []
     for verb, sure in (("higher", low > 0), ("lower", high < 0)):
@@ -148,7 +160,7 @@ def _difference_reading(result: xr.Dataset, labels: Sequence[str]) -> str:
     if not clauses:
         return f"{rows}, no difference in held-out R² is shown, for {unsure}."
     rest = "" if unsure == "none" else f"; no difference is shown for {unsure}"
-    return f"{rows}, held-out R² of ({labels[1]}) is {', and '.join(clauses)}{rest}."
+    return f"{rows}, B's held-out R² is {', and '.join(clauses)}{rest}."
 
 
 def _difference_table(result: xr.Dataset, labels: Sequence[str]) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from typing import Any
 
 from core.jobs.request import Request
 from dashboard.choices import spelt
-from dashboard.figures import Card, cards, literal
+from dashboard.figures import Card, cards
 from dashboard.figures.kit.card import LAYERS
 from dashboard.pages import filters
 from dashboard.pages.controls import TITLES, chooser, menus_of, select
@@ -13,11 +13,13 @@ from dashboard.pages.lookup import Lookup
 from dashboard.pages.markup import Markup, tag
 from dashboard.pages.pairs import Difference, Pair, SideBySide
 from dashboard.pages.question import QuestionTab
+from dashboard.pages.settings_form import settings_form
 from dashboard.pages.slots import Slot
 from dashboard.view import VERSUS, View, not_here
 from data import Store
 
 DEFAULT_CARD = "maps"
+DEFAULT = "default"  # for side B, of a setting whose default is each read's own
 # A side's own defaults stand in for these where the other side is of another store.
 OF_A_STORE = ("layer", "folds", "target", "filter", "map", "operator")
 
@@ -67,11 +69,11 @@ class CompareTab(QuestionTab):
         """A menu of side B either follows side A, or holds a value of its own."""
         view, other = self.view, self._other
         own = differences(view)
-        search = view.focused(**{VERSUS + name: text for name, text in own.items()}).search
+        whole = view.focused(card=card.name, **{VERSUS + name: text for name, text in own.items()})
         menus: dict[str, Any] = {"store": {name: name for name in self.service.stores}}
         menus |= menus_of(other, self.reads)
         if "map" in menus:
-            menus["map"] = {name: label for name, label in menus["map"].items() if name}
+            menus["map"] = {name or DEFAULT: label for name, label in menus["map"].items()}
         if view.settings["filter"] or "filter" in own:
             menus["filter"] = {"[]": "All rows"}
             if conditions := other.settings["filter"] if "filter" in own else ():
@@ -87,13 +89,14 @@ class CompareTab(QuestionTab):
             )
             for name, options in menus.items()
         ]
-        rest = [f"{name} {literal(text, 40)}" for name, text in own.items() if name not in menus]
         figures = {name: f"{name}: {one.asks}" for name, one in comparable().items()}
         return tag(
-            "section.card.wide.versus",
-            chooser(search, select("card", "Figure", figures, card.name, id="figure"), *fields),
-            tag("p.note", f"Side B also has {', '.join(rest)}.") if rest else None,
-            tag("p.note", tag("a", "Swap the sides", href=swapped(view, other).search)),
+            "section.card.wide.controls.versus",
+            chooser(
+                whole.search, select("card", "Figure", figures, card.name, id="figure"), *fields
+            ),
+            settings_form(whole, self.reads, VERSUS),
+            tag("a.swap", "Swap the sides", href=swapped(view, other).search),
         )
 
 
@@ -103,9 +106,9 @@ def comparable() -> dict[str, Card]:
 
 
 def differences(view: View) -> dict[str, str]:
-    """The fields in which side B differs. With none given, it is a change that may be of use."""
+    """The fields in which side B differs. Until the visitor chooses, one that may be of use."""
     given = {k.removeprefix(VERSUS): v for k, v in view.focus.items() if k.startswith(VERSUS)}
-    if given:
+    if given or "card" in view.focus:
         return given
     if view.settings["filter"]:
         return {"filter": "[]"}
@@ -120,16 +123,20 @@ def other_side(view: View, stores: Mapping[str, Store]) -> tuple[View, list[str]
     if own.get("store", view.store.name) != view.store.name:
         fields = {name: text for name, text in fields.items() if name not in OF_A_STORE}
     own_first = {view.store.name: view.store, **stores}  # which an unknown store falls back to
-    other, notices = View.from_fields({k: v for k, v in (fields | own).items() if v}, own_first)
+    given = {
+        name: text
+        for name, text in (fields | own).items()
+        if text != DEFAULT or name in ("store", "folds")
+    }
+    other, notices = View.from_fields(given, own_first)
     return other, [f"Side B: {notice}" for notice in notices]
 
 
 def swapped(view: View, other: View) -> View:
-    """An empty field of side B is at its default."""
     moved = other.store is not view.store
     fields = {"store": view.store.name} if moved else {}
     for name in {**view.settings, **other.settings}:
         if view.settings.get(name) != other.settings.get(name) or (moved and name in view.changed):
-            fields[name] = spelt(view.settings.get(name, ""))
+            fields[name] = spelt(view.settings.get(name, DEFAULT))
     focus = {VERSUS + name: text for name, text in fields.items()}
-    return other.at(view.tab, card=view.focus.get("card"), **focus)
+    return other.at(view.tab, card=view.focus.get("card", DEFAULT_CARD), **focus)

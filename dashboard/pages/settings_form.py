@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, get_args, get_origin
+from urllib.parse import urlencode
 
 from pydantic.fields import FieldInfo
 
@@ -18,7 +19,13 @@ ELSEWHERE = (*TITLES, "filter")
 LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
 
-def settings_form(view: View, reads: Sequence[str]) -> Markup:
+def settings_form(view: View, reads: Sequence[str], side: str = "") -> Markup:
+    """With `side`, it holds the fields of the view's focus that begin with that."""
+    given = {
+        k: v
+        for k, v in view.fields.items()
+        if k.startswith(side) and k.removeprefix(side) in settable()
+    }
     groups: dict[str, dict[str, Markup]] = {"Every read": {}}
     with_cards = {card.read for card in cards().values()}
     for read in reads:
@@ -30,11 +37,13 @@ def settings_form(view: View, reads: Sequence[str]) -> Markup:
                 and (own in SHARED or read in with_cards)
             ):
                 fields = groups.setdefault("Every read" if own in SHARED else read, {})
-                fields[name] = fields.get(name) or _field(name, field, view)
+                fields[name] = fields.get(name) or _field(
+                    side + name, field, view, "as in A" if side else spelt(field.default)
+                )
     if not groups["Every read"]:
         return Markup()
-    further = [name for name in view.changed if name not in ELSEWHERE]
-    reset = view.having(**dict.fromkeys(further)).search
+    further = [name for name in given if name.removeprefix(side) not in ELSEWHERE]
+    reset = "?" + urlencode({k: v for k, v in view.fields.items() if k not in further})
     form = tag(
         "form.popover",
         *(tag("fieldset", tag("legend", title), *one.values()) for title, one in groups.items()),
@@ -51,33 +60,31 @@ def settings_form(view: View, reads: Sequence[str]) -> Markup:
     )
 
 
-def _field(name: str, field: FieldInfo, view: View) -> Markup:
-    """A field that is left empty is at its default."""
-    title, value = field.title or name, view.changed.get(name, "")
+def _field(name: str, field: FieldInfo, view: View, default: str) -> Markup:
+    """A field that is left empty is at its `default`."""
+    title, value = field.title or name, view.fields.get(name, "")
     limits = dict(_limits(field.annotation, field.metadata))
     stated = ", ".join(f"{LIMITS[kind]} {limit:,}" for kind, limit in limits.items())
     hint = tag("small", field.description, f" {stated.capitalize()}." if stated else None)
-    if name == "arms":
-        return tag("div.field", tag("span", title), *_arm_boxes(view), hint)
+    if name.rpartition(".")[2] == "arms":
+        return tag("div.field", tag("span", title), *_arm_boxes(name, view), hint)
     if field.annotation is bool or get_origin(field.annotation) is Literal:
-        words = [
-            word for word in get_args(field.annotation) or (False, True) if word != field.default
-        ]
-        options = {"": spelt(field.default)} | {word: spelt(word) for word in words}
+        words = map(spelt, get_args(field.annotation) or (False, True))
+        options = {"": default} | {word: word for word in words if word != default}
         return tag("div.field", select(name, title, options, value), hint)
     numeric = {}
     if field.annotation in (int, float):
         numeric = {"type": "number", "min": limits.get("ge"), "max": limits.get("le")}
         numeric["step"] = "any" if field.annotation is float else None
-    entry = tag("input", name=name, value=spelt(value), placeholder=spelt(field.default), **numeric)
+    entry = tag("input", name=name, value=spelt(value), placeholder=default, **numeric)
     return tag("div.field", tag("label", tag("span", title), entry), hint)
 
 
-def _arm_boxes(view: View) -> Iterator[Markup]:
+def _arm_boxes(name: str, view: View) -> Iterator[Markup]:
     """With none ticked, all are computed."""
     for arm in arms.available(view.store, ARMS):
-        ticked = "" if arm in view.settings.get("arms", ()) else None
-        box = tag("input", type="checkbox", name="arms", value=arm, checked=ticked)
+        ticked = "" if arm in view.fields.get(name, "").split(",") else None
+        box = tag("input", type="checkbox", name=name, value=arm, checked=ticked)
         yield tag("label.tick", box, name_of(arm))
 
 

@@ -67,7 +67,7 @@ def planted_results(results_folder):
     """The result of every read that has a card, on `planted`."""
     store = data.open_store("planted")
     reads = dict.fromkeys(card.read for card in cards().values())
-    return {read: core.compute(store, read) for read in reads}
+    return {r: core.compute(store, r) for r in reads if not core.catalog()[r].needs_model}
 
 
 @pytest.fixture(scope="session")

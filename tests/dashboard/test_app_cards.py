@@ -9,7 +9,18 @@ import xarray as xr
 import core
 from core.protocol.gate import Gate
 from core.reads import QUESTIONS
-from dashboard.figures import Card, cards, dots, heatmap, listed, literal, number, panels, percent
+from dashboard.figures import (
+    Card,
+    cards,
+    dots,
+    drilldowns,
+    heatmap,
+    listed,
+    literal,
+    number,
+    panels,
+    percent,
+)
 from dashboard.figures.kit.screen import for_screen
 from dashboard.pages.card import draw
 
@@ -44,7 +55,9 @@ def text_of(content):
     return drawn.above + drawn.below
 
 
-@pytest.mark.parametrize("name", cards())
+@pytest.mark.parametrize(
+    "name", [name for name, card in cards().items() if not core.catalog()[card.read].needs_model]
+)
 def test_each_card_draws_and_reads_the_planted_result(name, planted_results):
     card = cards()[name]
     further = {read.replace("-", "_"): result for read, result in planted_results.items()}
@@ -62,10 +75,11 @@ def test_each_card_draws_and_reads_the_planted_result(name, planted_results):
         assert any("hover_tooltips" in given for given in options)
 
 
-def test_each_question_has_one_answer_and_each_read_a_card():
+def test_each_question_has_one_answer_and_each_of_its_reads_a_card():
     answering = sorted(card.question for card in cards().values() if card.answers)
     assert answering == sorted(QUESTIONS)
-    assert set(core.catalog()) - {card.read for card in cards().values()} == {"operators"}
+    shown = {card.read for card in [*cards().values(), *drilldowns().values()]}
+    assert {core.catalog()[read].question for read in set(core.catalog()) - shown} == {"foundation"}
 
 
 def test_the_maps_card_plots_and_says_the_results_own_numbers(planted_results):
