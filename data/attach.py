@@ -11,7 +11,8 @@ import xarray as xr
 from data import attachments, chunks, schema
 from data.bank import Bank
 from data.errors import StoreError
-from data.fingerprint import content_hash
+from data.fingerprint import content_hash, own_traits_hash
+from data.group import open_group
 from data.records import Record, read_records
 from data.store import Store, open_store
 
@@ -35,10 +36,10 @@ def attach(
     It goes in the results folder or, with `beside`, next to the store, to be copied with it.
     """
     bank = Bank.at(results)
-    opened = open_store(store, bank.root)
+    opened = open_store(store, bank.root).reopened()
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
         raise StoreError(f"An attachment cannot be named {name!r}. Use a-z, 0-9, '-' and '_'.")
-    stored = chunks.open_zarr(opened.path)
+    stored = open_group(opened.path).lazy
     _check_fit(added, stored, name)
     own = attachments.folder_in(bank.root, opened.path) / f"{name}.zarr"
     path = attachments.folder_beside(opened.path) / own.name if beside else own
@@ -48,14 +49,15 @@ def attach(
         raise StoreError(f"{opened.name} already has '{name}' at {path}. Ask to overwrite it.")
     layer = opened.headline_layer
     made_for = {
-        "outline": attachments.outline(stored),
+        "outline": attachments.outline(stored, opened.layers),
         "layer": layer,
         "context_hash": content_hash(opened, "context", layer, bank),
     }
+    if "traits" in added:
+        made_for["traits_hash"] = own_traits_hash(opened, bank)
     with chunks.staged(path) as stage:
         chunks.write_zarr(added.assign_attrs({attachments.MADE_FOR: made_for}), stage)
         written = Store(opened.path, name, attached=[stage])
-        written.check_tables()
         written.verify(map(str, added.variables))
     return open_store(opened, bank.root)
 

@@ -13,7 +13,10 @@ from pathlib import Path
 import xarray as xr
 import xxhash
 
-from data import chunks, schema
+from data import schema, staging
+from data.errors import StoreError, decoding
+from data.group import Group, open_group
+from data.location import Location, Url
 
 # The store's own dimensions, which an attachment may use and cannot redefine.
 SHARED_DIMS = frozenset({"layer", "dim", *schema.TABLES})
@@ -24,34 +27,50 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Attachment:
-    """`context_hash` is that of the store's `context` at `layer` when this was attached."""
+    """`context_hash` is that of the store's `context` at `layer` when this was attached.
+
+    One that holds traits also holds a copy of the store's own, which then had `traits_hash`.
+    """
 
     path: Path
+    group: Group
     layer: int
     context_hash: str
+    traits_hash: str | None
 
 
-def folder_beside(store_path: Path) -> Path:
+def folder_beside(store_path: Location) -> Path:
+    if isinstance(store_path, Url):
+        raise StoreError(f"Nothing can be kept beside {store_path}. Use the results folder.")
     return store_path.parent / f"{store_path.name}.attachments"
 
 
-def folder_in(results: str | os.PathLike[str] | None, store_path: Path) -> Path:
+def folder_in(results: str | os.PathLike[str] | None, store_path: Location) -> Path:
     from data.bank import Bank  # which imports the store
 
-    place = xxhash.xxh3_64_hexdigest(os.fsencode(store_path.resolve()))
+    where = store_path.resolve() if isinstance(store_path, Path) else store_path
+    place = xxhash.xxh3_64_hexdigest(os.fsencode(str(where)))
     return Bank.at(results).root / "attachments" / f"{store_path.name}-{place}"
 
 
-def paths_for(store_path: Path, results: str | os.PathLike[str] | None) -> list[Path]:
-    """A store's attachments, the shipped ones first, so that the user's own replace them."""
-    folders = folder_beside(store_path), folder_in(results, store_path)
+def folders_for(store_path: Location, results: str | os.PathLike[str] | None) -> list[Path]:
+    """The shipped attachments come first, so that the user's own replace them."""
+    shipped = [folder_beside(store_path)] if isinstance(store_path, Path) else []
+    return [*shipped, folder_in(results, store_path)]
+
+
+def paths_for(store_path: Location, results: str | os.PathLike[str] | None) -> list[Path]:
+    """A store's attachments, among them any whose replacement was cut short."""
+    folders = folders_for(store_path, results)
+    for path in (path for folder in folders for path in staging.unfinished(folder)):
+        staging.restore(path)
     return [path for folder in folders for path in sorted(folder.glob("[!.]*.zarr"))]
 
 
-def outline(dataset: xr.Dataset) -> dict[str, object]:
-    """What must not have changed for an attachment to fit at all. Reads no activation."""
+def outline(dataset: xr.Dataset, layers: list[int]) -> dict[str, object]:
+    """What must not have changed for an attachment to fit at all."""
     sizes = {dim: dataset.sizes[dim] for dim in sorted(SHARED_DIMS) if dim in dataset.sizes}
-    return {"sizes": sizes, "layers": dataset.variables["layer"].values.tolist()}
+    return {"sizes": sizes, "layers": layers}
 
 
 def joined(dataset: xr.Dataset, added: xr.Dataset) -> xr.Dataset:
@@ -67,22 +86,26 @@ def joined(dataset: xr.Dataset, added: xr.Dataset) -> xr.Dataset:
     )
 
 
-def with_attachments(
-    dataset: xr.Dataset, paths: Sequence[Path], **options: object
+def applied(
+    dataset: xr.Dataset, layers: list[int], paths: Sequence[Path]
 ) -> tuple[xr.Dataset, dict[str, Attachment]]:
     """The store's dataset joined with its attachments, and the source of each attached variable."""
     sources: dict[str, Attachment] = {}
     for path in paths:
-        with chunks.decoding(f"The attachment {path}"):
-            added = chunks.open_zarr(path, **options)
-            schema.check_format(added.attrs, str(path))
-            made_for = added.attrs[MADE_FOR]
-        if made_for["outline"] != outline(dataset):
+        group = open_group(path)
+        schema.check_format(group.lazy.attrs, str(path))
+        with decoding(f"The attachment {path}"):
+            if group.gone:
+                raise ValueError(f"it has lost '{group.gone[0]}'")
+            made_for = group.lazy.attrs[MADE_FOR]
+            fits = made_for["outline"] == outline(dataset, layers)
+            hashes = made_for["context_hash"], made_for.get("traits_hash")
+            source = Attachment(path, group, made_for["layer"], *hashes)
+        if not fits:
             log.warning(
                 "%s was made for other rows or layers, and is left out. Attach it again.", path
             )
             continue
-        dataset = joined(dataset, added)
-        source = Attachment(path, made_for["layer"], made_for["context_hash"])
-        sources |= dict.fromkeys(map(str, added.variables), source)
+        dataset = joined(dataset, group.lazy)
+        sources |= dict.fromkeys(group.arrays, source)
     return dataset, {name: source for name, source in sources.items() if name in dataset.variables}

@@ -3,23 +3,29 @@
 import json
 import logging
 import os
-import shutil
+import re
+import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import platformdirs
 import xarray as xr
+import xxhash
 from filelock import FileLock
 
-from data import chunks, schema
-from data.errors import Refusal, StoreError
-from data.store import as_text
+from data import chunks, schema, seals, staging
+from data.errors import Refusal, StoreError, decoding
+from data.group import open_group
+from data.tables import as_text
 
 Arrays = Mapping[str, np.ndarray]
+KEY = re.compile(r"[^.].*-[0-9a-f]{32}")
+OWNER = ".owner"
 log = logging.getLogger(__name__)
 
 
@@ -56,22 +62,22 @@ class Bank:
         return self.root / "results" / f"{key}.zarr"
 
     def save_result(self, key: str, result: xr.Dataset) -> None:
-        with chunks.staged(self.result_path(key)) as stage:
+        with staging.staged(self.result_path(key)) as stage:
             chunks.write_zarr(result, stage)
+            seals.seal(stage, {})
 
     def load_result(self, key: str) -> xr.Dataset | None:
         """The whole result in memory; None if it is absent or damaged."""
         path = self.result_path(key)
+        staging.restore(path)
         if not path.exists():
             return None
         try:
-            with chunks.decoding(str(path)):
-                result = chunks.open_zarr(path, consolidated=True).load()
-                for name, variable in result.variables.items():
-                    if chunks.lost_a_chunk(path / str(name), variable):
-                        raise StoreError(f"{path} is missing a chunk of '{name}'.")
+            with decoding(path.name):
+                seals.check(path)
+                result = open_group(path).loaded()
         except StoreError as damage:
-            log.warning("A banked result is damaged and will be computed again: %s", damage)
+            _notify("banked result", path, damage.__cause__ or damage)
             return None
         schema.check_format(result.attrs, str(path))
         variables = {
@@ -80,58 +86,101 @@ class Bank:
                 as_text(variable.values) if variable.dtype.kind == "T" else variable.values,
                 variable.attrs,
             )
-            for name, variable in result.variables.items()
+            for name, variable in sorted(result.variables.items(), key=lambda one: str(one[0]))
         }
-        coordinates = {name: variables.pop(name) for name in result.coords}
+        coordinates = {name: variables.pop(name) for name in sorted(map(str, result.coords))}
         return xr.Dataset(variables, coordinates, result.attrs)
 
     def cache_path(self, key: str) -> Path:
         return self.root / "cache" / key
 
     def load_arrays(self, key: str) -> Arrays | None:
-        """A cached fit, memory-mapped; None if any of it has gone."""
+        """A cached fit, memory-mapped; None if any of it has gone or is damaged."""
         path = self.cache_path(key)
         try:
-            contents = json.loads((path / "contents.json").read_text())
             os.utime(path)
+            seals.check(path)
+            contents = json.loads((path / "contents.json").read_text())
             return {name: _mapped(path / name, *form) for name, form in contents.items()}
-        except (OSError, ValueError):
+        except (OSError, ValueError, TypeError) as damage:
+            _notify("cached fit", path, damage)
             return None
 
-    def save_arrays(self, key: str, pieces: Iterable[tuple[str, np.ndarray]]) -> Arrays:
-        """Cache all of the pieces or none. Pieces of one name are joined along their first axis."""
+    def save_arrays(
+        self, key: str, pieces: Iterable[tuple[str, np.ndarray]], owner: str = ""
+    ) -> Arrays:
+        """Cache all of the pieces or none. Pieces of one name are joined along their first axis.
+
+        `owner` is the hash of the `context` that they were made from.
+        """
         contents: dict[str, tuple[str, list[int]]] = {}
-        with chunks.staged(self.cache_path(key)) as stage:
+        hashers: dict[str, xxhash.xxh3_128] = {}
+        with staging.staged(self.cache_path(key)) as stage:
             stage.mkdir()
             for name, piece in pieces:
                 if name in contents:
                     contents[name][1][0] += len(piece)
                 dtype, _ = contents.setdefault(name, (piece.dtype.str, list(piece.shape)))
+                raw = np.ascontiguousarray(piece, dtype).reshape(-1).view(np.uint8).data
+                hashers.setdefault(name, xxhash.xxh3_128()).update(raw)
                 with (stage / name).open("ab") as file:
-                    np.ascontiguousarray(piece, dtype).tofile(file)
+                    file.write(raw)
             (stage / "contents.json").write_text(json.dumps(contents))
+            (stage / OWNER).write_text(owner)
+            seals.seal(stage, {name: hasher.hexdigest() for name, hasher in hashers.items()})
             arrays = {name: _mapped(stage / name, *form) for name, form in contents.items()}
         self._trim_cache(keep=key)
         return arrays
 
+    def cached_fits(self) -> list["Fit"]:
+        """What `save_arrays` wrote, and nothing else that someone has put in the cache."""
+        fits = []
+        with suppress(FileNotFoundError), os.scandir(self.root / "cache") as entries:
+            for entry in entries:
+                with suppress(OSError):  # another process may be removing it
+                    if KEY.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
+                        used = entry.stat().st_mtime
+                        if (size := _size(entry.path, entry.inode())) is not None:
+                            fits.append(Fit(entry.path, size, used))
+        return fits
+
     def _trim_cache(self, keep: str) -> None:
-        """Evict the least recently used fits, until the cache is within `EPS_CACHE_GB`."""
-        entries = []
-        for entry in (self.root / "cache").glob("[!.]*"):
-            with suppress(FileNotFoundError):  # another process may be trimming too
-                status = entry.stat()
-                entries.append((status.st_mtime, _size(str(entry), status.st_ino), entry))
-        excess = sum(size for _, size, _ in entries) - gigabytes("EPS_CACHE_GB", 20e9)
-        for _, size, entry in sorted(entries):
-            if excess > 0 and entry.name != keep:
-                shutil.rmtree(entry, ignore_errors=True)
-                excess -= size
+        """Keep within `EPS_CACHE_GB`. Large fits that have long lain unused go first."""
+        for path in staging.unfinished(self.root / "cache"):
+            if KEY.fullmatch(path.name):
+                staging.sweep(path)
+        fits, now = self.cached_fits(), time.time()
+        excess = sum(fit.size for fit in fits) - gigabytes("EPS_CACHE_GB", 20e9)
+        for fit in sorted(fits, key=lambda fit: fit.size * (fit.used - now)):
+            if excess > 0 and Path(fit.folder).name != keep and staging.discard(Path(fit.folder)):
+                excess -= fit.size
+
+
+class Fit(NamedTuple):
+    folder: str
+    size: int
+    used: float
 
 
 @lru_cache(maxsize=2**16)
-def _size(entry: str, inode: int) -> int:
-    """The bytes of a cached fit, which never changes once it is written."""
-    return sum(file.stat().st_size for file in Path(entry).iterdir())
+def _size(folder: str, inode: int) -> int | None:
+    """The bytes of a cached fit, which never change. None for a folder of any other kind."""
+    entries = list(os.scandir(folder))
+    ours = {entry.name for entry in entries} & {seals.SEAL, "contents.json"}
+    if not ours or not all(entry.is_file(follow_symlinks=False) for entry in entries):
+        return None
+    return sum(entry.stat().st_size for entry in entries)
+
+
+def _notify(what: str, path: Path, damage: BaseException) -> None:
+    """Of damage to something that is still there, and so was not merely evicted."""
+    with suppress(FileNotFoundError):
+        _warn_once(f"The {what} {path} is damaged ({damage}).", path.stat().st_ino)
+
+
+@lru_cache(maxsize=1024)
+def _warn_once(notice: str, inode: int) -> None:
+    log.warning("%s It will be computed again.", notice)
 
 
 def _mapped(file: Path, dtype: str, shape: list[int]) -> np.ndarray:

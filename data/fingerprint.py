@@ -1,19 +1,26 @@
 """Content hashes of a store's variables, remembered under their files' sizes and times."""
 
 import json
+import logging
+import re
 import time
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
-from data import chunks
+from data import staging
 from data.bank import Bank
 from data.errors import StoreError
-from data.store import Store, as_text
+from data.files import files_at
+from data.group import open_group
+from data.location import Location
+from data.store import Store
+from data.tables import as_text
 
 # A file written this recently may change again without its time changing.
 CLOCK_TICK_SECONDS = 0.05
+log = logging.getLogger(__name__)
 
 
 def digest(value: Any) -> str:
@@ -21,50 +28,81 @@ def digest(value: Any) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
-def file_states(folder: Path) -> list[tuple[str, int, int, int]]:
-    """Each file's path, size and times. The change time also catches an edit that hides itself."""
-    files = ((str(file), file.stat()) for file in folder.rglob("*"))
-    return sorted((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in files)
+def file_states(location: Location) -> list[Any]:
+    """The state of each file of a store or an attachment."""
+    files = files_at(location)
+    with files.reading(str(location)):
+        return files.everything()
 
 
 def remembered_hash(store: Store, name: str, layer: int, bank: Bank) -> str | None:
     """The hash of a variable at a layer, if its files are as they were when it was last hashed."""
-    memo = _memo_path(store, name, layer, bank)
-    return (memo.read_text() or None) if memo.exists() else None
+    return _recalled(_memo_path(store, name, _stamp(store, name, layer), bank))
 
 
 def content_hash(store: Store, name: str, layer: int, bank: Bank) -> str:
-    """The hash of a variable's values at a layer, whatever its chunks and order of dimensions."""
-    if remembered := remembered_hash(store, name, layer, bank):
+    """The hash of a variable's values at a layer, whatever its chunks and order of dimensions.
+
+    From then on, `store` refuses to read that variable if its files change.
+    """
+    key = name, layer if store.is_state(name) else None
+    survey = store.survey(*key)
+    store.hashed[key] = survey.stamp
+    memo = _memo_path(store, name, survey.stamp, bank)
+    if remembered := _recalled(memo):
         return remembered
     _check_attachment(store, name, bank)
-    newest = max(changed for *_, changed in file_states(store.folder_of(name))) / 1e9
-    if abs(time.time() - newest) < CLOCK_TICK_SECONDS:
+    if abs(time.time() - survey.changed) < CLOCK_TICK_SECONDS:
         time.sleep(CLOCK_TICK_SECONDS)
-    memo = _memo_path(store, name, layer, bank)
-    found = _hash_values(store.reopened(), name, layer)
-    if memo != _memo_path(store, name, layer, bank):
-        raise StoreError(f"{store.name}: '{name}' is being written. Try again once it is whole.")
-    with chunks.staged(memo) as stage:
+    fresh = store.reopened()
+    fresh.hashed[key] = survey.stamp
+    fresh.check_tables()
+    with staging.staged(memo) as stage:  # whose lock lets one process hash for all that wait
+        found = _recalled(memo) or _hash_values(fresh, name, layer)
         stage.write_text(found)
+    if survey.absent and survey.changed and (note := fresh.unwritten(name)):
+        log.warning(note)
     return found
 
 
-def _memo_path(store: Store, name: str, layer: int, bank: Bank) -> Path:
-    position = store.layer_index(layer) if store.is_state(name) else None
-    files = file_states(store.folder_of(name))
-    if name in store.attached:  # so that it is checked again whenever the rows may have changed
-        files += file_states(store.path / "context")
-    return bank.root / "hashes" / digest([files, position])
+def own_traits_hash(store: Store, bank: Bank) -> str:
+    """Of the traits that the store has without its attachments, at all layers."""
+    bare = Store(store.path, store.name)
+    names = [name for name in ("trait", "traits") if name in bare]
+    return digest([content_hash(bare, name, one, bank) for name in names for one in bare.layers])
+
+
+def _stamp(store: Store, name: str, layer: int) -> str:
+    return store.survey(name, layer if store.is_state(name) else None).stamp
+
+
+def _recalled(memo: Path) -> str | None:
+    text = memo.read_text(errors="replace") if memo.exists() else ""
+    return text if re.fullmatch("[0-9a-f]{32}", text) else None
+
+
+def _memo_path(store: Store, name: str, stamp: str, bank: Bank) -> Path:
+    stamps = [stamp]
+    if source := store.attached.get(name):  # so that it is checked again if the store changes
+        stamps.append(_stamp(store, "context", source.layer))
+        if source.traits_hash and (own := open_group(store.path).arrays).get("traits"):
+            stamps += [own[part].survey().stamp for part in ("trait", "traits")]
+    return bank.root / "hashes" / digest(stamps)
 
 
 def _check_attachment(store: Store, name: str, bank: Bank) -> None:
     """An attachment names rows by position, so it holds only for the rows that it was made for."""
-    source = store.attached.get(name)
-    if source and source.context_hash != content_hash(store, "context", source.layer, bank):
+    if (source := store.attached.get(name)) is None:
+        return
+    if source.context_hash != content_hash(store, "context", source.layer, bank):
         raise StoreError(
             f"The rows of {store.name} have changed since '{name}' was attached. Attach it again "
             f"with --overwrite, or delete {source.path}."
+        )
+    if source.traits_hash and source.traits_hash != own_traits_hash(store, bank):
+        raise StoreError(
+            f"The traits of {store.name} have changed since others were added to them. Move "
+            f"{source.path} away, which holds those, and add them again."
         )
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from data import limits
 from data.errors import StoreError
 
 FORMAT_VERSION = 1
@@ -51,8 +52,10 @@ def check_format(attributes: dict, what: str) -> None:
 
 
 def check_layout(dataset: xr.Dataset, what: str) -> None:
-    """Refuse missing variables and wrong dimensions or types. Reads nothing but the layers."""
+    """Refuse missing variables and wrong dimensions or types. Reads no value."""
     check_format(dataset.attrs, what)
+    limits.check_sizes(dataset.sizes, what)
+    limits.check(len(dataset.variables), limits.VARIABLES, what, "variables")
     for name in (*REQUIRED, "layer"):
         if name not in dataset.variables:
             raise StoreError(
@@ -61,7 +64,9 @@ def check_layout(dataset: xr.Dataset, what: str) -> None:
             )
     for name in map(str, dataset.variables):
         _check_variable(dataset, name, what)
-    _check_layers(dataset, what)
+    for name in ("layer", "prefix", "query", "trait"):
+        if name in dataset.variables and dataset.variables[name].dims != (name,):
+            raise StoreError(f"{what}: '{name}' must be the coordinate of the '{name}' dimension.")
     if "draws" in dataset.variables and "drawn_row" not in dataset.variables:
         raise StoreError(f"{what} has 'draws' but no 'drawn_row' to say whose draws they are.")
     if dataset.sizes.get("side", 2) != 2 and "preference" in dataset.variables:
@@ -94,10 +99,9 @@ def _check_variable(dataset: xr.Dataset, name: str, what: str) -> None:
         raise StoreError(f"{what}: '{name}' is empty; its sizes are {dict(variable.sizes)}.")
 
 
-def _check_layers(dataset: xr.Dataset, what: str) -> None:
-    layers = dataset.variables["layer"].values
+def check_layers(layers: np.ndarray, what: str) -> None:
     whole = layers.dtype.kind in "iuf" and bool(np.all((layers >= 0) & (layers % 1 == 0)))
-    if layers.ndim != 1 or not whole or len(set(layers)) < len(layers):
+    if not whole or len(set(layers)) < len(layers):
         raise StoreError(
             f"{what}: 'layer' must hold distinct block indices counted from 0, "
             f"not {layers.tolist()}."

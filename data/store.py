@@ -1,7 +1,7 @@
 """An open store: lazy access to its variables, each checked as it is read."""
 
-import math
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,17 +11,22 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from data import attachments, chunks, schema
+from data import attachments, limits, schema, streaming, tables
 from data.errors import StoreError
+from data.group import Region, Stored, Survey, open_group
+from data.location import Location, Url, locate
+from data.tables import as_text
 
-BLOCK_BYTES = 64 * 2**20
 DEMO_PATH = Path(__file__).parent / "demo" / "demo.zarr"
+# Longer tables are checked when a read first uses them, so that any store opens at once.
+CHECKED_ON_OPENING = 50_000
+_sound_tables: deque[tuple[Any, ...]] = deque(maxlen=256)
 
 
 def open_store(
-    source: "str | os.PathLike[str] | Store", results: str | os.PathLike[str] | None = None
+    source: "str | os.PathLike[str] | Url | Store", results: str | os.PathLike[str] | None = None
 ) -> "Store":
-    """Open a zarr store, or the built-in `demo` or `planted`. Reads no activation.
+    """Open a zarr store (a folder, a .zip or a URL), `demo` or `planted`. Reads no activation.
 
     It comes with the attachments that lie beside it or in the `results` folder.
     """
@@ -34,36 +39,43 @@ def open_store(
     elif source == "demo":
         path, name = DEMO_PATH, "demo"
     else:
-        path, name = Path(source).expanduser().resolve(), ""
+        path, name = locate(source), ""
     attached = attachments.paths_for(path, results)
     if isinstance(source, Store) and not attached and not source.attached:
         return source
     store = Store(path, name, attached)
-    store.check_tables()
+    lengths = [store.sizes.get(dim, 0) for dim in (*schema.TABLES, "drawn", "pair")]
+    if max(lengths) <= CHECKED_ON_OPENING:
+        store.check_tables()
     return store
 
 
 class Store:
     """The variables of one zarr store. `dataset` is all of it, as dask-backed xarray."""
 
-    def __init__(self, path: Path, name: str | None = None, attached: Sequence[Path] = ()) -> None:
-        if not chunks.is_zarr(path):
-            cause = "is not a zarr store" if path.exists() else "does not exist"
-            raise StoreError(f"{path} {cause}. Give a store's folder, or 'demo' or 'planted'.")
+    def __init__(
+        self, path: Location, name: str | None = None, attached: Sequence[Path] = ()
+    ) -> None:
+        self._group = open_group(path)
         self.path = path
         self.name = name or path.name
         self._attachment_paths = attached
+        self._lazy = self._group.lazy
         self.attached: dict[str, attachments.Attachment] = {}  # by the name of the variable
-        with chunks.decoding(self.name):
-            self._lazy = chunks.open_zarr(path)
-            if "layer" in self:
-                self._check_chunks("layer")
-            schema.check_layout(self._lazy, self.name)
-        if attached:
-            self._lazy, self.attached = attachments.with_attachments(self._lazy, attached)
-            schema.check_layout(self._lazy, self.name)
+        # The stamp under which each (variable, layer) was hashed. Reading it under another fails.
+        self.hashed: dict[tuple[str, int | None], str] = {}
         self._columns: dict[str, np.ndarray] = {}
+        schema.check_layout(self._lazy, self.name)
+        schema.check_layers(self.column("layer"), self.name)
         self.layers = [int(layer) for layer in self.column("layer")]
+        if attached:
+            self._lazy, self.attached = attachments.applied(self._lazy, self.layers, attached)
+            schema.check_layout(self._lazy, self.name)
+        if lost := [name for name in self.gone if name in tables.GROUPING]:
+            raise StoreError(
+                f"{self.name} has lost its variable '{lost[0]}'. Restore it from a copy or, if you "
+                "removed it, run zarr.consolidate_metadata on the store."
+            )
 
     def __repr__(self) -> str:
         return f"<Store {self.name}: {self.describe()}>"
@@ -75,9 +87,10 @@ class Store:
         """The store as it is on disk now."""
         return Store(self.path, self.name, self._attachment_paths)
 
-    def folder_of(self, name: str) -> Path:
-        """Where a variable's files are: in the store, or in an attachment."""
-        return (self.attached[name].path if name in self.attached else self.path) / name
+    @property
+    def gone(self) -> list[str]:
+        """The variables that its consolidated metadata lists, and that are no longer there."""
+        return [name for name in self._group.gone if name not in self]
 
     def describe(self) -> str:
         layers = ", ".join(map(str, self.layers))
@@ -85,9 +98,10 @@ class Store:
 
     @cached_property
     def dataset(self) -> xr.Dataset:
-        options: dict[str, Any] = {"chunks": {}, "create_default_indexes": True}
-        stored = chunks.open_zarr(self.path, **options)
-        return attachments.with_attachments(stored, self._attachment_paths, **options)[0]
+        dataset = self._group.chunked()
+        for attachment in {one.path: one for one in self.attached.values()}.values():
+            dataset = attachments.joined(dataset, attachment.group.chunked())
+        return dataset
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -137,30 +151,36 @@ class Store:
     def column(self, name: str) -> np.ndarray:
         """A whole variable that is not a state. Text comes as an array of Python strings."""
         if name not in self._columns:
-            variable = self._variable(name)
-            self._check_chunks(name)
-            with chunks.decoding(f"{self.name}: '{name}'"):
+            variable, stored = self._variable(name), self._stored(name)
+            what = f"{self.name}: '{name}'"
+            limits.check(variable.size * stored.item_bytes, limits.COLUMN_BYTES, what, "bytes")
+            survey = self.survey(name)
+            with stored.files.reading(what):
                 values = variable.values
+            self._check_unchanged(name, None, survey)
             axes = schema.dimensions(self._lazy, name) or variable.dims
             values = values.transpose([variable.dims.index(dim) for dim in axes])
             self._columns[name] = as_text(values) if values.dtype.kind in "OSUT" else values
+            if survey.absent and tables.looks_lost(self, name, survey.absent):
+                del self._columns[name]
+                raise self._missing(name, survey.absent[0])
         return self._columns[name]
 
     def labels(self, table: str) -> np.ndarray:
         """The names of the entries of `prefix`, `query` or `trait`, as text."""
         if table in self or f"{table}_id" not in self:
             return as_text(self.column(table))
-        return np.sort(pd.unique(as_text(self.column(f"{table}_id"))))
+        return np.sort(tables.distinct(self.column(f"{table}_id"))[1])
 
     def entries(self, table: str) -> np.ndarray:
         """For each row, the position in `labels(table)` of its `prefix` or `query`."""
-        ids = as_text(self.column(f"{table}_id"))
-        positions = pd.Index(self.labels(table)).get_indexer(ids)
+        codes, ids = tables.distinct(self.column(f"{table}_id"))
+        positions = pd.Index(self.labels(table)).get_indexer(ids)[codes]
         if (positions < 0).any():
             row = int(np.argmax(positions < 0))
             raise StoreError(
-                f"{self.name}: '{table}_id' is {ids[row]!r} at row {row}, and the '{table}' "
-                "coordinate has no such entry. Add the entry, or correct the id."
+                f"{self.name}: '{table}_id' is {ids[codes[row]]!r} at row {row}, and the "
+                f"'{table}' coordinate has no such entry. Add the entry, or correct the id."
             )
         return positions
 
@@ -179,20 +199,20 @@ class Store:
 
     def blocks(self, name: str, layer: int) -> Iterator[tuple[int, np.ndarray]]:
         """A state at one layer as (first entry, entries), in the format's order of dimensions."""
-        variable = self._variable(name)
+        survey = self.survey(name, layer)
         axes = (schema.dimensions(self._lazy, name) or ())[1:]
-        self._check_chunks(name)
-        chunk = variable.encoding["preferred_chunks"][axes[0]]
-        entry_bytes = variable.dtype.itemsize * math.prod(variable.sizes[dim] for dim in axes[1:])
-        step = chunk * max(1, BLOCK_BYTES // (chunk * entry_bytes))
-        for start in range(0, variable.sizes[axes[0]], step):
-            part = variable.isel(
-                {"layer": self.layer_index(layer), axes[0]: slice(start, start + step)}
-            )
-            span = f"{axes[0]} {start} to {start + part.sizes[axes[0]] - 1}"
-            with chunks.decoding(f"{self.name}: '{name}' at layer {layer}, {span},"):
-                block = np.ascontiguousarray(part.load().transpose(*axes).values)
-            self._check_states(block, name, layer, axes[0], start)
+        what, position = f"{self.name}: '{name}'", self.layer_index(layer)
+        stored, table = self._stored(name), axes[0]
+        for start, block in streaming.blocks(stored, axes, position, f"{what} at layer {layer}"):
+            if found := streaming.first_fault(block):
+                at = start + found[1]
+                place = repr(self.labels(table)[at]) if table != "row" and table in self else at
+                raise StoreError(
+                    f"{what} {found[0]} at layer {layer}, {table} {place}. No real state is; "
+                    "capture it again or leave it out."
+                )
+            if start + len(block) == self.sizes[table]:
+                self._check_unchanged(name, layer, survey)
             yield start, block
 
     def states(self, name: str, layer: int) -> np.ndarray:
@@ -202,87 +222,95 @@ class Store:
     def dtype(self, name: str) -> np.dtype:
         return self._variable(name).dtype
 
+    def survey(self, name: str, layer: int | None = None) -> Survey:
+        """A variable's files as they are now; a state's at one layer. Refuses a lost chunk."""
+        stored = self._stored(name)
+        position = None if layer is None else self.layer_index(layer)
+        with stored.files.reading(f"{self.name}: '{name}'"):
+            survey = stored.survey(position, whole=self.is_state(name))
+        # Zarr makes the folder `c` only for a chunk that it writes.
+        if survey.absent and (
+            self.is_state(name)
+            or stored.always_written
+            or stored.files.is_empty_folder(f"{name}/c")
+        ):
+            raise self._missing(name, survey.absent[0])
+        return survey
+
+    def unwritten(self, name: str) -> str | None:
+        """A note on the chunks that are taken to be fill values, if they might be lost ones."""
+        if self.is_state(name) or name == "layer" or not (absent := self.survey(name).absent):
+            return None
+        return (
+            f"{self.name}: '{name}' has no chunk for {self._span(name, absent[0])}, so it reads as "
+            f"{self._stored(name).array.fill_value!s:.20} there. Plain zarr leaves such chunks "
+            f"out, and a lost one would look the same. To be sure, {tables.WRITE_ALL}."
+        )
+
     def check_tables(self) -> None:
-        """Refuse repeated labels, ids with no entry, and positions that name no row."""
-        for table in ("prefix", "query", "trait"):
-            if table in self and (repeated := pd.Index(self.labels(table)).duplicated()).any():
-                label = self.labels(table)[repeated][0]
-                raise StoreError(f"{self.name}: the '{table}' coordinate holds {label!r} twice.")
-            if f"{table}_id" in self and table != "trait":
-                ids = self.column(f"{table}_id")
-                self._refuse_where(pd.isna(ids) | (as_text(ids) == ""), f"{table}_id", "is blank")
-                if table in self:
-                    self.entries(table)
-        if "eval_only" in self:
-            flags = self.column("eval_only")
-            self._refuse_where(~np.isin(flags, [0, 1]), "eval_only", "is neither true nor false")
-        for name in ("drawn_row", "preference"):
-            if name in self:
-                outside = ~np.isin(self.column(name), np.arange(self.n_rows))
-                self._refuse_where(outside, name, f"is no row position (0 to {self.n_rows - 1})")
+        """Refuse faulty ids, labels and positions. A process checks the same files once."""
+        stamps = (
+            self.n_rows,
+            *(self.survey(name).stamp for name in tables.CHECKED if name in self),
+        )
+        if stamps not in _sound_tables:
+            tables.check(self.reopened() if self._columns.keys() - {"layer"} else self)
+            _sound_tables.append(stamps)
 
     def verify(self, names: Iterable[str] | None = None) -> None:
-        """Read everything, and raise one error that lists the first fault of each variable."""
+        """Read everything, and raise one error that lists each variable's first fault per layer."""
         faults = []
         for name in self.variables if names is None else names:
-            try:
-                if not self.is_state(name):
-                    self.column(name)
-                    continue
-                for layer in self.layers:
-                    for _ in self.blocks(name, layer):
-                        pass
-            except StoreError as fault:
-                faults.append(str(fault))
+            for layer in self.layers if self.is_state(name) else [None]:
+                try:
+                    self._read_through(name, layer)
+                except StoreError as fault:
+                    faults.append(str(fault))
+        try:
+            self.check_tables()
+        except StoreError as fault:
+            faults.append(str(fault))
         if faults:
-            raise StoreError("\n".join(faults))
+            raise StoreError("\n".join(dict.fromkeys(faults)))
+
+    def _read_through(self, name: str, layer: int | None) -> None:
+        stored = self._stored(name)
+        if layer is not None:
+            deque(self.blocks(name, layer), maxlen=0)
+        elif len(stored.dims) < 2 or name in schema.COLUMNS:
+            self.column(name)
+        else:  # such as a lens, which may not fit in memory
+            self.survey(name)
+            deque(streaming.blocks(stored, stored.dims, None, f"{self.name}: '{name}'"), maxlen=0)
 
     def _variable(self, name: str) -> xr.Variable:
         if name not in self:
             raise StoreError(f"{self.name} has no variable '{name}'.")
         return self._lazy.variables[name]
 
-    def _refuse_where(self, faulty: np.ndarray, name: str, fault: str) -> None:
-        if faulty.any():
-            table = schema.COLUMNS[name][0]
-            raise StoreError(
-                f"{self.name}: '{name}' {fault} at {table} {np.argwhere(faulty)[0][0]}."
-            )
+    def _stored(self, name: str) -> Stored:
+        self._variable(name)
+        return (self.attached[name].group if name in self.attached else self._group).arrays[name]
 
-    def _check_chunks(self, name: str) -> None:
-        with chunks.decoding(f"{self.name}: '{name}'"):
-            region = chunks.first_missing_chunk(self.folder_of(name), self.is_state(name))
-        if region is None:
-            return
-        spans = ", ".join(
+    def _check_unchanged(self, name: str, layer: int | None, before: Survey) -> None:
+        """Or a result could be banked under the hash of other values than it was made from."""
+        stamp = self.survey(name, layer).stamp
+        if stamp != before.stamp or stamp != self.hashed.get((name, layer), stamp):
+            raise StoreError(f"{self.name}: '{name}' is being written. Try again once it is whole.")
+
+    def _missing(self, name: str, region: Region) -> StoreError:
+        sure = self.is_state(name) or self._stored(name).always_written
+        otherwise = "" if sure else f" or, if those are all fill values, {tables.WRITE_ALL}"
+        return StoreError(
+            f"{self.name}: '{name}' is missing the chunk for {self._span(name, region)}. Restore "
+            f"it from a copy{otherwise}."
+        )
+
+    def _span(self, name: str, region: Region) -> str:
+        spans = (
             f"layer {self.layers[span.start]}"
             if dim == "layer" != name
             else f"{dim} {span.start} to {span.stop - 1}"
-            for dim, span in zip(self._variable(name).dims, region, strict=True)
+            for dim, span in region.items()
         )
-        raise StoreError(
-            f"{self.name}: '{name}' is missing the chunk for {spans}. Restore it from a copy."
-        )
-
-    def _check_states(
-        self, block: np.ndarray, name: str, layer: int, table: str, start: int
-    ) -> None:
-        # On the bits, less the sign: NumPy's float16 arithmetic is many times slower.
-        integers = np.dtype(f"i{block.itemsize}")
-        peak = (block.view(integers) & np.iinfo(integers).max).max(axis=-1)
-        infinity = np.array(np.inf, block.dtype).view(integers)
-        for fault, faulty in (("is not finite", peak >= infinity), ("is all zero", peak == 0)):
-            if faulty.any():
-                at = start + int(np.argwhere(faulty)[0][0])
-                place = repr(self.labels(table)[at]) if table != "row" and table in self else at
-                raise StoreError(
-                    f"{self.name}: '{name}' {fault} at layer {layer}, {table} {place}. "
-                    "No real state is; capture it again or leave it out."
-                )
-
-
-def as_text(values: np.ndarray) -> np.ndarray:
-    """Python strings, so that the id 7 and the id "7" are the same label."""
-    if values.dtype.kind == "f" and np.all(values % 1 == 0):
-        values = values.astype(np.int64)
-    return values.astype(np.dtypes.StringDType()).astype(object)
+        return ", ".join(spans) or "its value"

@@ -15,6 +15,7 @@ from core.protocol import arms
 from core.protocol.folds import HELD_OUT
 from core.protocol.gate import Gate, certified, effort
 from core.protocol.settings import Settings
+from core.protocol.states import working_on
 from core.protocol.study import Study
 from data import Refusal, Store, StoreError
 from data.bank import Arrays
@@ -82,7 +83,8 @@ class Task:
                 return value
             study = replace(self.study(base), declared=frozenset([*inputs, *self.step.uses]))
             base.progress(self.label, 0.0)
-            value = self.step.make(study, self, key, inputs)
+            with working_on(study.device):
+                value = self.step.make(study, self, key, inputs)
         base.progress(self.label, 1.0)
         return value
 
@@ -167,7 +169,8 @@ class SharedFit(Step):
 
     def make(self, study: Study, task: Task, key: str, inputs: dict[str, str]) -> Arrays:
         pieces = self.function(study, *task.arguments)
-        return study.bank.save_arrays(key, ((name, to_numpy(piece)) for name, piece in pieces))
+        on_host = ((name, to_numpy(piece)) for name, piece in pieces)
+        return study.bank.save_arrays(key, on_host, inputs["context"])
 
 
 @dataclass(frozen=True, kw_only=True)
