@@ -235,7 +235,8 @@ class Study:
         stored = [(self.hash_of(name), str(self.store.dtype(name))) for name in names]
         key = f"{what}-{digest(stored)}"
         with self.bank.lock(key):
-            return self.bank.load_arrays(key) or self.bank.save_arrays(key, pieces())
+            found = self.bank.load_arrays(key)
+            return found or self.bank.save_arrays(key, pieces(), self.hash_of("context"))
 
     def _reported(self, name: str) -> Iterable[np.ndarray]:
         for _, block in self.store.blocks(name, self.layer):
