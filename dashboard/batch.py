@@ -1,7 +1,7 @@
 """Computing many reads from a terminal: progress bars while they run, and their gates after."""
 
 import argparse
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import closing
 
@@ -16,6 +16,7 @@ from core.numerics.device import Device
 from core.protocol.gate import Status
 from core.protocol.study import Progress as Report
 from core.reads import read_named
+from core.reads.live import companions
 from data import Refusal, StoreError, open_store
 
 STYLES: dict[Status, str] = {"pass": "green", "caution": "yellow", "fail": "red"}
@@ -35,8 +36,11 @@ def requests_for(arguments: argparse.Namespace) -> list[Request]:
     for read in [] if reads else core.catalog().values():
         if lack := read.lacks(store):
             print(f"Skipped: {lack}")
+        elif read.needs_model:
+            print(f"Skipped: {read.name} loads a language model. Name it to run it.")
         else:
             reads.append(read)
+    reads += companions(reads, store) if arguments.reads else []
     known = {name for read in reads for name in read.settings.model_fields}
     reads[0].settings.parse({name: settings[name] for name in settings.keys() - known})
     layer = arguments.layer or settings.get("layer")
@@ -63,14 +67,25 @@ def compute_all(requests: list[Request], scheduler: str | None, skip_refused: bo
     if scheduler is None:
         _run(requests, Request.compute, skip_refused)
         return
-    from core.jobs.queue import JobQueue
+    from core.jobs.job import Job
+    from core.jobs.queue import MOST_WAITING, JobQueue
 
     with closing(JobQueue(scheduler)) as queue:
-        jobs = {request: queue.submit(request) for request in requests}
+        jobs: dict[Request, Job] = {}
+        waiting = deque(requests)
+
+        def top_up() -> None:
+            """The queue is kept as full as it may be, so that no worker waits for another."""
+            live = sum(not job.ended.is_set() for job in jobs.values())
+            for _ in range(min(len(waiting), MOST_WAITING - live)):
+                jobs[waiting[0]] = queue.submit(waiting[0])
+                waiting.popleft()
 
         def awaited(request: Request, report: Report) -> xr.Dataset:
+            top_up()
             while not jobs[request].ended.wait(0.2):
                 report(jobs[request].step, jobs[request].fraction)
+                top_up()
             if error := jobs[request].error:
                 raise error
             if (result := request.find()) is None:

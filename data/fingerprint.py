@@ -51,7 +51,7 @@ def content_hash(store: Store, name: str, layer: int, bank: Bank) -> str:
     memo = _memo_path(store, name, survey.stamp, bank)
     if remembered := _recalled(memo):
         return remembered
-    _check_attachment(store, name, bank)
+    check_attachment(store, name, bank)
     if abs(time.time() - survey.changed) < CLOCK_TICK_SECONDS:
         time.sleep(CLOCK_TICK_SECONDS)
     fresh = store.reopened()
@@ -90,7 +90,7 @@ def _memo_path(store: Store, name: str, stamp: str, bank: Bank) -> Path:
     return bank.root / "hashes" / digest(stamps)
 
 
-def _check_attachment(store: Store, name: str, bank: Bank) -> None:
+def check_attachment(store: Store, name: str, bank: Bank) -> None:
     """An attachment names rows by position, so it holds only for the rows that it was made for."""
     if (source := store.attached.get(name)) is None:
         return

@@ -51,6 +51,13 @@ def restore(path: Path) -> None:
             _settle(path)
 
 
+def is_abandoned(path: Path) -> bool:
+    """Whether no live process is writing `path`."""
+    with suppress(Timeout), FileLock(beside(path, "lock"), timeout=0):
+        return True
+    return False
+
+
 def sweep(path: Path) -> bool:
     """Clear up after a killed write of `path`. False, with nothing touched, if it is still live."""
     with suppress(Timeout), _locked(path, timeout=0):

@@ -30,16 +30,7 @@ def open_store(
 
     It comes with the attachments that lie beside it or in the `results` folder.
     """
-    if isinstance(source, Store):
-        path, name = source.path, source.name
-    elif source == "planted":
-        from data.demo.planted import planted_path
-
-        path, name = planted_path(), "planted"
-    elif source == "demo":
-        path, name = DEMO_PATH, "demo"
-    else:
-        path, name = locate(source), ""
+    path, name = (source.path, source.name) if isinstance(source, Store) else resolved(source)
     attached = attachments.paths_for(path, results)
     if isinstance(source, Store) and not attached and not source.attached:
         return source
@@ -48,6 +39,18 @@ def open_store(
     if max(lengths) <= CHECKED_ON_OPENING:
         store.check_tables()
     return store
+
+
+def resolved(source: str | os.PathLike[str] | Url) -> tuple[Location, str]:
+    """Where the store that a user names is, and what it is called."""
+    if source == "planted":
+        from data.demo.planted import planted_path
+
+        return planted_path(), "planted"
+    if source == "demo":
+        return DEMO_PATH, "demo"
+    location = locate(source)
+    return location, location.name
 
 
 class Store:

@@ -31,6 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (Refusal, OSError) as refusal:
         print(f"eps: {refusal}", file=sys.stderr)
         return 1
+    except MemoryError:
+        print("eps: out of memory. Lower EPS_MEMORY_GB, so that more is streamed.", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("eps: interrupted", file=sys.stderr)
         return 130

@@ -2,19 +2,32 @@
 
 import argparse
 
-from dashboard.cli.options import STORE_HELP
+from dashboard.cli.options import STORE_HELP, add_results_option
 
 
 def register(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser("check", help="verify a store and describe it")
     parser.add_argument("store", metavar="STORE", help=STORE_HELP)
+    add_results_option(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    import data
+    from data import attachments
+    from data.bank import Bank
+    from data.fingerprint import check_attachment
+    from data.store import Store, resolved
 
-    store = data.open_store(arguments.store)
+    bank = Bank.at(arguments.results)
+    location, name = resolved(arguments.store)
+    # Not `open_store`, which would stop at the first fault of a table.
+    store = Store(location, name, attachments.paths_for(location, bank.root))
     store.verify()
+    for variable in store.attached:
+        check_attachment(store, variable, bank)
     print(f"{store.name} is sound: {store.describe()}.")
     print("Variables: " + ", ".join(store.variables))
+    for variable in store.gone:
+        print(f"Note: its metadata lists '{variable}', which is no longer there.")
+    for note in filter(None, map(store.unwritten, store.variables)):
+        print(f"Note: {note}")

@@ -2,7 +2,7 @@
 
 import argparse
 
-STORE_HELP = "a zarr store, or demo or planted"
+STORE_HELP = "a zarr store (a folder, a .zip or a URL), or demo or planted"
 
 
 def add_work_options(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +14,10 @@ def add_work_options(parser: argparse.ArgumentParser) -> None:
         metavar="ADDR",
         help="run on this dask scheduler, whose workers see the same files",
     )
+    add_results_option(parser)
+
+
+def add_results_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--results",
         metavar="DIR",
