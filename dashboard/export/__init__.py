@@ -71,5 +71,5 @@ def rebuild(figure_set: PathLike, *, device: str = "auto", results: BankLike = N
     return build(read_figure_set(Path(figure_set)), results, device)
 
 
-def _spelt(store: StoreLike) -> str:
-    return str(store.path if isinstance(store, Store) else store)
+def _spelt(store: StoreLike) -> Store | str:
+    return store if isinstance(store, Store) else os.fspath(store)

@@ -18,8 +18,6 @@ from dashboard.reproduce import command_for
 from data import Refusal
 from data.bank import Bank
 
-REPORT = "report.html"
-
 
 @dataclass
 class Outcome:
@@ -52,15 +50,14 @@ def build(
     if wanted.format == "html":
         from dashboard.export.report import report  # the pages import this package
 
-        files = {REPORT: report([shown for shown, _ in chosen], wanted.texts)}
+        page = report([shown for shown, _ in chosen], wanted.texts)
+        outcome.files = folder.write_report(page, wanted.out)
     else:
-        files = {}
+        files: Files = {}
         for shown, order in chosen:
             exhibit = Exhibit.of(shown, order.width or wanted.width, style)
             files |= _files(exhibit, wanted, outcome, files)
-        files |= folder.macros_file(files, wanted.out)
-    folder.write(files, wanted.out)
-    outcome.files = [wanted.out / name for name in files]
+        outcome.files = folder.write_figures(files, wanted.out)
     return outcome
 
 
@@ -76,7 +73,7 @@ def source_of(
 def named(wanted: FigureSet, source: Source) -> list[tuple[Shown, Order]]:
     for order in wanted.figures:  # before anything is computed
         source.sides(order)
-    chosen = [(one, order) for order in wanted.figures for one in source.shown(order, wanted.texts)]
+    chosen = [(source.shown(order, wanted.texts), order) for order in wanted.figures]
     if idle := [shown.name for shown, _ in chosen if not shown.content.applies]:
         raise Refusal(f"{idle[0]} has nothing to show of this store's result. Leave it out.")
     return chosen
@@ -92,7 +89,7 @@ def banked(wanted: FigureSet, source: Source, outcome: Outcome) -> list[tuple[Sh
             outcome.impossible.setdefault(str(refusal), []).append(order.figure)
             continue
         try:
-            (shown,) = source.shown(order, wanted.texts)
+            shown = source.shown(order, wanted.texts)
         except NotBanked as absent:
             outcome.missing.setdefault(command_for(absent.request), []).append(order.figure)
             continue

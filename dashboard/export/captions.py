@@ -5,7 +5,7 @@ import re
 import core
 from core.protocol.gate import Gate
 from dashboard.figures import arm_phrase, listed
-from dashboard.figures.kit.card import Content
+from dashboard.figures.kit.card import LAYERS, Content
 from dashboard.figures.kit.words import pooling_note
 
 _OF_THE_SCREEN = re.compile(r"\b(hover|click|drag)", re.IGNORECASE)
@@ -43,6 +43,7 @@ def caption_of(contents: list[Content]) -> str:
         "Failed gates": [gate for gate in gates if gate.status == "fail" and gate not in binding],
     }
     parts = [
+        _subject(main),
         main.card.asks,
         main.reading(),
         *(sentence for sentence in sentences if not _OF_THE_SCREEN.search(sentence)),
@@ -54,8 +55,12 @@ def caption_of(contents: list[Content]) -> str:
     return " ".join(filter(None, parts))
 
 
+def _subject(content: Content) -> str | None:
+    subject = content.whole.attrs.get("subject")
+    return subject and f"{str(content.card.about).capitalize()} “{subject}”."
+
+
 def _source(content: Content) -> str:
     made = content.whole.attrs
-    subject = f"{content.card.about} “{made['subject']}”, " if "subject" in made else ""
-    layer = "" if "layers" in content.card.uses else f", layer {made['settings']['layer']}"
-    return f"From {subject}{made['store']}{layer}."
+    layer = "" if LAYERS in content.card.uses else f", layer {made['settings']['layer']}"
+    return f"From {made['store']}{layer}."

@@ -5,7 +5,7 @@ import json
 import math
 import re
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from html import escape
 from importlib.metadata import version
 from typing import Any, Self
@@ -23,12 +23,12 @@ from dashboard.export.scene import Scene, scene_of
 from dashboard.export.sheets import Printed, Sheet, printed
 from dashboard.export.spreadsheet import csv_bytes
 from dashboard.export.style import Style
-from dashboard.figures.kit.card import LAYERS, Content
+from dashboard.figures.kit.card import LAYERS, Card, Content
 from dashboard.figures.kit.words import in_full
 from data.fingerprint import digest
 
 MADE_BY = "eps-dashboard"
-NOTHING_DRAWN = "There is nothing to draw for this result."
+NOTHING_DRAWN = "This result has no figure."
 PROVENANCE = ("store", "read", "read_version", "engine_version", "settings", "inputs")
 Files = dict[str, bytes]
 
@@ -42,12 +42,13 @@ class Shown:
     others: tuple[Content, ...] = ()
 
 
-def stem_of(card: str, subject: str | None = None) -> str:
+def stem_of(card: Card, subject: str | None) -> str:
     """A name that any file system and LaTeX take, and that no other subject shares."""
     if subject is None:
-        return card
-    plain = re.sub(r"[^a-z0-9]+", "-", subject.lower()).strip("-")[:40]
-    return f"{card}-{plain}" + ("" if plain == subject else f"-{digest(subject)[:6]}")
+        return card.name
+    subject = subject.replace(".", "-") if card.about == "direction" else subject
+    plain = re.sub(r"[^a-z0-9_]+", "-", subject.lower()).strip("-")[:40]
+    return f"{card.name}-{plain}" + ("" if plain == subject else f"-{digest(subject)[:6]}")
 
 
 @dataclass(frozen=True)
@@ -123,18 +124,16 @@ class Exhibit:
         return {f"{self.shown.name}.csv": csv_bytes(self.values)}
 
     def files(self, form: str = "pdf", greyscale: bool = False) -> Files:
-        sidecar = json.dumps(self.sidecar(form), ensure_ascii=False, indent=1, allow_nan=False)
         return {
             **self.figure_files(form),
             **(self.proof_files() if greyscale else {}),
             **self.values_file(),
             **self.table_files(),
-            f"{self.shown.name}.json": f"{sidecar}\n".encode(),
+            f"{self.shown.name}.json": _json(self.sidecar(form)),
         }
 
     def sidecar(self, form: str = "pdf") -> dict[str, Any]:
         name, (main, *others) = self.shown.name, self.contents
-        macros = {} if others else macros_of(name, main)
         return {
             "made_by": MADE_BY,
             "version": version(MADE_BY),
@@ -142,6 +141,7 @@ class Exhibit:
             "subject": main.whole.attrs.get("subject"),
             "caption": self.caption,
             "latex": latex.include_line([f"{s}.{form}" for s in self._stems()], self.printed.width),
+            "latex_table": None if self.table is None else rf"\input{{{name}.table.tex}}",
             "width": self.printed.width,
             **_provenance(main.whole),
             "withheld_by": [asdict(gate) for one in self.contents for gate in one.withheld_by],
@@ -149,11 +149,11 @@ class Exhibit:
             "also_from": [
                 _provenance(one) for content in self.contents for one in _further(content)
             ],
-            "macros": {macro_name(name, "caption"): latex.escaped(self.caption), **macros},
-            "values": [
-                {key: _plain(value) for key, value in row.items() if value is not None}
-                for row in self.values.to_dict("records")
-            ],
+            "macros": {
+                macro_name(name, "caption"): latex.escaped(self.caption),
+                **macros_of(name, main),
+            },
+            "values": {key: list(map(_plain, column)) for key, column in self.values.items()},
         }
 
     def _repr_html_(self) -> str:
@@ -161,6 +161,15 @@ class Exhibit:
         pngs = (base64.b64encode(png).decode() for png in self.figure_files("png").values())
         images = "".join(f'{start},{png}">' for png in pngs)
         return f'{images}<p class="tex2jax_ignore mathjax_ignore">{escape(self.caption)}</p>'
+
+
+def _json(sidecar: dict[str, Any]) -> bytes:
+    """Indented, but for the values, which take a line for each column."""
+    written = partial(json.dumps, ensure_ascii=False, allow_nan=False)
+    values = sidecar.pop("values")
+    columns = (f"  {written(key)}: {written(values[key], separators=(',', ':'))}" for key in values)
+    lines = [written(sidecar, indent=1).removesuffix("\n}") + ",", ' "values": {']
+    return "\n".join([*lines, ",\n".join(columns), " }", "}", ""]).encode()
 
 
 def _whole_texts(column: pd.Series) -> pd.Series:

@@ -1,7 +1,9 @@
 """An export's files, written together: none is replaced until all of them are whole."""
 
 import json
-from contextlib import ExitStack, suppress
+import os
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from dashboard.export.exhibit import MADE_BY, Files
@@ -9,20 +11,58 @@ from dashboard.export.latex import definitions
 from data import Refusal, chunks
 
 MACROS = "numbers.tex"
+REPORT = "report.html"
+SCRATCH = ".export-in-progress"
 
 
-def write(files: Files, folder: Path) -> None:
+def write_report(report: bytes, folder: Path) -> list[Path]:
+    _check_places([REPORT], folder)
+    with chunks.staged(folder / REPORT) as stage:
+        stage.write_bytes(report)
+    return [folder / REPORT]
+
+
+def write_figures(files: Files, folder: Path) -> list[Path]:
+    """The macros go last, and their lock makes exports to one folder take turns."""
+    _check_places([*files, MACROS], folder)
+    with chunks.staged(folder / MACROS) as stage:
+        stage.write_bytes(_macros(files, folder))
+        _replace(files, folder)
+    return [folder / name for name in [*files, MACROS]]
+
+
+def _check_places(names: list[str], folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise Refusal(f"{folder} is a file. Give a folder to export to.")
-    if taken := [name for name in files if (folder / name).is_dir()]:
+    if taken := [name for name in names if (folder / name).is_dir()]:
         raise Refusal(f"{folder / taken[0]} is a folder. Move it, or export elsewhere.")
-    with ExitStack() as stages:
-        for name in sorted(files):
-            stages.enter_context(chunks.staged(folder / name)).write_bytes(files[name])
 
 
-def macros_file(files: Files, folder: Path) -> Files:
-    """The macros of every figure that the folder will hold, be it from an earlier export."""
+def _replace(files: Files, folder: Path) -> None:
+    """A file that would not change keeps its time, so that build tools leave it alone."""
+    changed = [
+        name
+        for name, content in files.items()
+        if not (folder / name).exists() or (folder / name).read_bytes() != content
+    ]
+    (scratch := folder / SCRATCH).mkdir(exist_ok=True)  # a killed export may have left it
+    try:
+        for name in changed:
+            with (scratch / name).open("wb") as file:
+                file.write(files[name])
+                file.flush()
+                os.fsync(file.fileno())
+        for name in changed:
+            (scratch / name).replace(folder / name)
+    finally:
+        shutil.rmtree(scratch)
+
+
+def _macros(files: Files, folder: Path) -> bytes:
+    """Those of every figure that the folder will hold, be it from an earlier export."""
+    heading = b"% Written by eps export.\n"
+    if (folder / MACROS).exists() and not (folder / MACROS).read_bytes().startswith(heading[:-1]):
+        raise Refusal(f"{folder / MACROS} is not an export's. Move it, or export elsewhere.")
     sidecars = {path.name: path.read_bytes() for path in folder.glob("*.json") if path.is_file()}
     sidecars |= {name: content for name, content in files.items() if name.endswith(".json")}
     macros: dict[str, str] = {}
@@ -33,7 +73,7 @@ def macros_file(files: Files, folder: Path) -> Files:
                 f"{name} and another figure in {folder} both define \\{shared[0]}. Rename one."
             )
         macros |= own
-    return {MACROS: f"% Written by eps export.\n{definitions(macros)}".encode()}
+    return heading + definitions(macros).encode()
 
 
 def _macros_in(sidecar: bytes) -> dict[str, str]:

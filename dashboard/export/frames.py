@@ -126,7 +126,7 @@ def row_names(panel: Panel, room: float) -> tuple[str, ...]:
     """In as many lines as a page has room for. A matrix of many columns numbers its rows."""
     names, type_ = panel.y.names or (), Type.of("ytick.labelsize")
     if _is_numbered(panel):
-        names = tuple(f"{name}  {at}" for at, name in enumerate(names, 1))
+        names = tuple(f"{at}. {name}" for at, name in enumerate(names, 1))
     lines = int(np.clip((MOST_ROWS_HEIGHT / len(names) - 2) // type_.line, 1, 3))
     return tuple(type_.fitted(name, room, lines) for name in names)
 
@@ -160,7 +160,9 @@ def ticked_across(scale: Scale, panel: Panel, width: float) -> tuple[Scale, bool
     if _is_numbered(panel):
         axis = replace(axis, names=tuple(str(at + 1) for at in range(len(axis.names or ()))))
     if panel.shaded is None or not axis.names or all(map(str.isdigit, axis.names)):
-        return ticked(scale, axis, width, lambda label: type_.width(label) + (1.5 if axis.ticks else 3) * GAP), False
+        return ticked(
+            scale, axis, width, lambda label: type_.width(label) + (1.5 if axis.ticks else 3) * GAP
+        ), False
     room = width / len(axis.names) - GAP
     words = tuple(" ".join(axis.names).replace("-", "- ").split())
     turned = _widest(words, "xtick.labelsize") > room

@@ -7,11 +7,13 @@ from typing import Any
 import xarray as xr
 
 import core
-from core.jobs.request import Request
+from core.drilldown.compare import paired_difference
+from core.jobs.request import Request, StoreLike
 from dashboard.choices import taken_by
 from dashboard.export.exhibit import Shown, stem_of
-from dashboard.export.orders import Order
+from dashboard.export.orders import DIFFERENCE, Order
 from dashboard.figures import Card
+from dashboard.figures.compare import compared, difference, labels_of
 from dashboard.figures.kit.card import LAYERS, Content
 from data import Refusal, Store, open_store
 from data.bank import Bank
@@ -27,18 +29,18 @@ class NotBanked(Refusal):
 class Source:
     """The results of one export. With no `compute`, only what is banked and up to date."""
 
-    store: str
+    store: StoreLike
     settings: Mapping[str, Any]
     bank: Bank
     device: str = "auto"
     compute: Callable[[Request], xr.Dataset] | None = None
-    _stores: dict[str, Store] = field(default_factory=dict)
+    _stores: dict[StoreLike, Store] = field(default_factory=dict)
     _found: dict[Request, xr.Dataset | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _check_taken(self.settings, list(core.catalog()), "No read")
 
-    def opened(self, store: str | None = None) -> Store:
+    def opened(self, store: StoreLike | None = None) -> Store:
         if (store := store or self.store) not in self._stores:
             self._stores[store] = open_store(store, self.bank.root)
         return self._stores[store]
@@ -51,17 +53,19 @@ class Source:
         own = card.settings(order.subject) if card.settings and order.subject else {}
         settings = {**self.settings, **order.settings, **own}
         sides = [(store, settings), (self.opened(other), settings | against)]
-        for side in (sides := sides if order.against else sides[:1]):
-            self.request(card.read, *side)
+        sides = sides if order.against else sides[:1]
+        if len({self.request(card.read, *side) for side in sides}) < len(sides):
+            raise Refusal(f"Both sides of {order.figure} are the same. Compare with another value.")
         return sides
 
-    def shown(self, order: Order, texts: bool) -> list[Shown]:
-        card = order.card
+    def shown(self, order: Order, texts: bool) -> Shown:
+        card, sides = order.card, self.sides(order)
         card = replace(card, table=None) if card.quotes and not texts else card
-        sides = self.sides(order)
-        contents = [self._content(card, order, *side) for side in sides]
-        name = order.name or stem_of(card.name, order.subject)
-        return [Shown(name, contents[0])]
+        content, *others = (self._content(card, order, *side) for side in sides)
+        if others:
+            first, second = (self.request(card.read, *side) for side in sides)
+            content = _comparison({first: content, second: others[0]})
+        return Shown(order.name or stem_of(content.card, order.subject), content, (*others,))
 
     def request(self, read: str, store: Store, settings: Mapping[str, Any]) -> Request:
         taken = taken_by(core.catalog()[read], settings)
@@ -111,6 +115,15 @@ class Source:
         if self._found[request] is None and compute and self.compute:
             self._found[request] = self.compute(request)
         return self._found[request]
+
+
+def _comparison(sides: dict[Request, Content]) -> Content:
+    (first, second), (own, other) = sides, sides.values()
+    labels = labels_of(first, second)
+    if own.card is not DIFFERENCE:
+        return compared(dict(zip(labels, sides.values(), strict=True)))
+    same_store = first.store_path == second.store_path
+    return difference(paired_difference(own.whole, other.whole, same_store), labels)
 
 
 def _reads_of(card: Card) -> list[str]:

@@ -38,6 +38,7 @@ HEADLINES = {
     "noise": ("ceiling", "headroom"),
     "frame": ("participation_ratio",),
     "skew": ("scalar_accuracy", "skew_accuracy", "gap"),
+    "compare-difference": ("difference", "r2"),
 }
 
 

@@ -83,7 +83,7 @@ def booktabs(frame: pd.DataFrame, footnote: str = "") -> str:
 
 def _rooms(headings: list[str], body: list[list[str]]) -> list[int]:
     """Each column's width in characters. Headings wrap first, and then the widest columns."""
-    budget = (TEXT_WIDTH - _BETWEEN_COLUMNS * (len(headings) - 1)) // _CHARACTER
+    budget = (0.97 * TEXT_WIDTH - _BETWEEN_COLUMNS * (len(headings) - 1)) // _CHARACTER
     cells = np.array([max(map(len, column), default=0) for column in body])
     rooms = np.maximum(cells, [len(heading) for heading in headings])
     if rooms.sum() > budget:

@@ -60,12 +60,20 @@ def paged(rows: list[Row], room: float) -> list[list[Row]]:
 
 def laid_out(scene: Scene, width: float) -> list[Row] | None:
     """None if even one column is too narrow."""
-    count, ranges = len(scene.panels), _ranges(scene)
+    ranges = _ranges(scene)
     for share in NAME_SHARES:
-        for columns in dict.fromkeys(math.ceil(count / rows) for rows in range(1, count + 1)):
+        for columns in _column_counts(scene):
             if grid := _Grid(scene.panels, ranges, columns, width, share * width).solved():
                 return grid
     return None
+
+
+def _column_counts(scene: Scene) -> list[int]:
+    """The most first. An even number of panels leaves no hole, and no pair is parted."""
+    count = len(scene.panels)
+    counts = dict.fromkeys(math.ceil(count / rows) for rows in range(1, count + 1))
+    whole = [columns for columns in counts if count % 2 or not count % columns]
+    return [columns for columns in whole if columns == 1 or not (scene.paired and columns % 2)]
 
 
 def _ranges(scene: Scene) -> list[tuple[Scale, Scale]]:

@@ -6,15 +6,25 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 
 from dashboard.figures import Card, cards, drilldowns
+from dashboard.figures.compare import ASKS_DIFFERENCE
 from dashboard.reproduce import BUILT_IN
-from data import Refusal
+from data import Refusal, Store
 
 MOST_FILE_BYTES = 2**20
 Width = Literal["full", "three-quarter", "half"]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}$")]
+# Stands for each side of the paired difference, whose own card is made from both.
+DIFFERENCE = Card(
+    name="compare-difference",
+    read="scores",
+    asks=ASKS_DIFFERENCE,
+    draw=lambda _: None,
+    reading=lambda _: "",
+    guarded=False,
+)
 
 
 class _Checked(BaseModel):
@@ -47,6 +57,11 @@ class Order(_Checked):
     @property
     def card(self) -> Card:
         name, known = self.figure.partition(":")[0], cards() | drilldowns()
+        if name.startswith("compare-") and not self.against:
+            raise Refusal(f"{name} needs a second side. Give one, as in --against layer=7.")
+        if self.figure == DIFFERENCE.name:
+            return DIFFERENCE
+        name = name.removeprefix("compare-")
         if name not in known:
             near = "".join(f" Did you mean {one}?" for one in get_close_matches(name, known, 1))
             raise Refusal(f"There is no figure {name!r}.{near} `eps export --list` names them all.")
@@ -60,7 +75,7 @@ class Order(_Checked):
 class FigureSet(_Checked):
     """With no `figures`, all that are banked. `settings` hold for each read that takes them."""
 
-    store: str
+    store: str | InstanceOf[Store]
     out: Path | None = None
     format: Literal["pdf", "svg", "png", "html"] = "pdf"
     width: Width | None = None
@@ -97,14 +112,13 @@ def read_figure_set(path: Path) -> FigureSet:
 
 def _explained(invalid: pydantic.ValidationError) -> str:
     error = min(invalid.errors(), key=lambda one: one["type"] != "extra_forbidden")
-    *within, key = error["loc"]
-    nested = len(within) > 1 and within[0] == "figures"
-    where = f"in figure {int(within[1]) + 1}, " if nested else ""
+    place = error["loc"]
+    nested = len(place) > 2 and place[0] == "figures"
+    where, key = (f"in figure {int(place[1]) + 1}, ", place[2]) if nested else ("", place[0])
     if error["type"] == "extra_forbidden":
         keys = ", ".join((Order if nested else FigureSet).model_fields)
         return f"{where}there is no key {key!r}. Choose from: {keys}. Settings go under `settings`."
     if error["type"] == "missing":
         return f"{where}`{key}` is missing. Add it."
     rule = "use letters, digits, - and _" if key == "name" else error["msg"]
-    what = key if isinstance(key, str) else f"an entry of {within[-1]}"
-    return f"{where}{what} cannot be {error['input']!r}: {rule}."
+    return f"{where}{key} cannot be {error['input']!r}: {rule}."

@@ -28,7 +28,7 @@ def report(chosen: list[Shown], texts: bool) -> bytes:
     ordered = sorted(chosen, key=lambda shown: QUESTION_ORDER.index(_question(shown)))
     groups = {question: list(some) for question, some in groupby(ordered, _question)}
     made = [one.whole.attrs for shown in chosen for one in (shown.content, *shown.others)]
-    stores = listed(dict.fromkeys(one["store"] for one in made))
+    stores = listed(list(dict.fromkeys(one["store"] for one in made)))
     layers = listed(sorted({one["settings"]["layer"] for one in made}))
     title = f"{stores}, layer {layers}"
     links = (tag("a", HEADINGS[question][0], href=f"#{question}") for question in groups)

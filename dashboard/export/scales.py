@@ -96,7 +96,7 @@ def _on_log(scale: Scale, leads: tuple[int, ...]) -> list[float]:
 
 
 def _powers(ticks: list[float]) -> list[str]:
-    if ticks[0] >= 1e-3 and ticks[-1] <= 1e4:
+    if ticks[0] >= 1e-4 and ticks[-1] <= 1e4:
         return [f"{tick:,g}" for tick in ticks]
     return [_scientific(tick) for tick in ticks]
 

@@ -10,6 +10,7 @@ import holoviews as hv
 import numpy as np
 
 from dashboard.figures import Figure
+from dashboard.figures.kit.axes import COLUMNS
 from dashboard.figures.kit.screen import LegendEntry, legend_of
 from dashboard.figures.kit.words import in_full
 
@@ -48,13 +49,7 @@ class Mark:
 
     def along(self, axis: str) -> np.ndarray:
         """All of its places along "x" or "y"."""
-        across, up = {
-            "HLine": ([], [0]),
-            "VLine": ([0], []),
-            "Area": ([0], [1, 2]),
-            "Segments": ([0, 2], [1, 3]),
-            "Rectangles": ([0, 2], [1, 3]),
-        }.get(self.kind, ([0], [1]))
+        across, up = COLUMNS.get(self.kind, ([0], [1]))
         return np.concatenate([[], *(self.columns[at] for at in (across if axis == "x" else up))])
 
 
@@ -94,6 +89,7 @@ class Scene:
     panels: list[Panel]
     shared: bool
     legend: dict[str, LegendEntry]
+    paired: bool = False  # the screen sets its panels two by two
 
 
 def parts_of(figure: Figure) -> list[Figure]:
@@ -101,11 +97,12 @@ def parts_of(figure: Figure) -> list[Figure]:
 
 
 def scene_of(figure: Figure) -> Scene:
-    whole = _options(figure, {"shared_axes"}) if isinstance(figure, hv.Layout) else {}
+    panels = [_panel(part) for part in parts_of(figure)]
     legend = {in_full(name): entry for name, entry in legend_of(figure).items()}
-    return Scene(
-        [_panel(part) for part in parts_of(figure)], whole.get("shared_axes", True), legend
-    )
+    if not isinstance(figure, hv.Layout):
+        return Scene(panels, False, legend)
+    shared = _options(figure, {"shared_axes"}).get("shared_axes", True)
+    return Scene(panels, shared, legend, paired=figure.shape[1] == 2)
 
 
 def _options(part: Figure, known: set[str]) -> dict[str, Any]:

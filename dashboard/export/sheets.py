@@ -7,6 +7,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import NullLocator
 from matplotlib.transforms import Affine2D
 from PIL import Image
@@ -82,6 +83,8 @@ def _sheets(scene: Scene, rows: list[Row], note: str, width: float, style: Style
             _draw_row(sheet, row, top - row.top, cues, dense)
             top -= row.height
         sheet.text(MARGIN, top, note, va="top", transform=_points(sheet))
+        for text in sheet.findobj(Text):  # a ligature would embed its font a second time
+            text.set_fontfeatures(["-liga"])
         sheets.append(sheet)
     return sheets
 

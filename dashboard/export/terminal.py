@@ -8,8 +8,8 @@ import xarray as xr
 
 from core.jobs.request import Request
 from dashboard.batch import compute_all
-from dashboard.export.building import REPORT, Outcome, banked, build, source_of
-from dashboard.export.orders import FigureSet, read_figure_set
+from dashboard.export.building import Outcome, banked, build, source_of
+from dashboard.export.orders import DIFFERENCE, FigureSet, read_figure_set
 from dashboard.figures import cards, counted, drilldowns
 from data import Refusal
 
@@ -22,7 +22,7 @@ def export(arguments: argparse.Namespace) -> None:
     for notice in outcome.notices:
         print(notice)
     _print_absent(outcome)
-    place = f"{wanted.out}/{REPORT}" if wanted.format == "html" else wanted.out
+    place = outcome.files[0] if wanted.format == "html" else wanted.out
     print(f"Exported {counted(len(outcome.figures), 'figure')} to {place}")
 
 
@@ -32,6 +32,7 @@ def list_figures(arguments: argparse.Namespace) -> None:
     names |= {
         f"{n}:{str(card.about).upper()}": card.asks for n, card in sorted(drilldowns().items())
     }
+    names[DIFFERENCE.name] = f"{DIFFERENCE.asks} (with --against)"
     for name, asks in names.items():
         print(f"{name:{max(map(len, names))}}  {asks}")
     if arguments.store:

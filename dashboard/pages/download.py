@@ -3,47 +3,44 @@
 import io
 import zipfile
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from dashboard.export.exhibit import Exhibit, Files, Shown, stem_of
 from dashboard.export.folder import MACROS
 from dashboard.export.latex import definitions
-from dashboard.figures import Figure
+from dashboard.export.spreadsheet import csv_bytes
 from dashboard.figures.kit.card import LAYERS, Content
 
 File = tuple[str, bytes]
 
 
-def offers(
-    content: Content,
-    figure: Callable[[], Figure] | None = None,
-    name: str | None = None,
-    others: Sequence[Content] = (),
-) -> dict[str, Callable[[], File]]:
+def offers(content: Content, others: Sequence[Content] = ()) -> dict[str, Callable[[], File]]:
     """For each label, what makes its file. Nothing is drawn until one is called.
 
-    A comparison gives its own `figure` and `name`, and the `others` that it shows.
+    A comparison gives the `others` that it shows.
     """
+    if content.result is None:
+        return {}
     card, made = content.card, content.whole.attrs
-    if figure is not None:
-        content = replace(content, card=replace(card, draw=lambda _: figure(), table=None))
     layer = "" if others or LAYERS in card.uses else f"-layer{made['settings']['layer']}"
-    shown = Shown(name or stem_of(card.name, made.get("subject")) + layer, content, tuple(others))
+    shown = Shown(stem_of(card, made.get("subject")) + layer, content, tuple(others))
 
     def offer(files_of: Callable[[Exhibit], Files]) -> Callable[[], File]:
         return lambda: _as_one(shown.name, files_of(Exhibit.of(shown)))
 
-    return (
-        {}
-        if content.result is None
-        else {
-            "PDF": offer(lambda exhibit: exhibit.figure_files("pdf")),
-            "SVG": offer(lambda exhibit: exhibit.figure_files("svg")),
-            "PNG": offer(lambda exhibit: exhibit.figure_files("png")),
-            "CSV": offer(Exhibit.values_file),
-            "All, for a paper": offer(_for_a_paper),
-        }
-    )
+    return {
+        "PDF": offer(lambda exhibit: exhibit.figure_files("pdf")),
+        "SVG": offer(lambda exhibit: exhibit.figure_files("svg")),
+        "PNG": offer(lambda exhibit: exhibit.figure_files("png")),
+        "CSV": offer(_data),
+        "All, for a paper": offer(_for_a_paper),
+    }
+
+
+def _data(exhibit: Exhibit) -> Files:
+    """The plotted values, or the table of a card that has no figure."""
+    if exhibit.scene.panels or exhibit.table is None:
+        return exhibit.values_file()
+    return {f"{exhibit.shown.name}.table.csv": csv_bytes(exhibit.table)}
 
 
 def _for_a_paper(exhibit: Exhibit) -> Files:

@@ -85,17 +85,22 @@ class _Shortened(str):
 
     whole: str
 
+    def replace(self, *arguments: Any) -> str:
+        return _shortened(super().replace(*arguments), self.whole.replace(*arguments))
+
+
+def _shortened(cut: str, whole: str) -> str:
+    label = _Shortened(cut)
+    label.whole = whole
+    return label
+
 
 def literal(text: Any, most: int | None = None) -> str:
     """Text for a label, cut to `most` characters, with no pair that Bokeh would take for TeX."""
     whole = " ".join(str(text).split())
     cut = whole if most is None or len(whole) <= most else whole[: most - 1] + "…"
     safe = re.sub(r"\$(?=\$)|\\(?=[\[(])", lambda found: found[0] + _ZERO_WIDTH, cut)
-    if cut == whole:
-        return safe
-    shortened = _Shortened(safe)
-    shortened.whole = whole
-    return shortened
+    return safe if cut == whole else _shortened(safe, whole)
 
 
 def in_full(label: str) -> str:

@@ -1,0 +1,60 @@
+"""Make docs/gallery.md and its images from the demo's banked results.
+
+eps compute demo --layer all && python -m scripts.gallery
+"""
+
+import io
+import shutil
+from pathlib import Path
+
+from PIL import Image
+
+from dashboard import export
+from dashboard.export.building import Outcome, banked, source_of
+from dashboard.export.orders import FigureSet
+from dashboard.export.report import HEADINGS
+
+DOCS = Path(__file__).parent.parent / "docs"
+COLOURS = 128
+INTRODUCTION = """# Gallery
+
+The figures of the demo as [`eps export`](export.md) prints them, at 100 dots per inch.
+`python -m scripts.gallery` makes this page.
+"""
+
+
+def exhibits() -> dict[str, list[export.Exhibit]]:
+    """By the heading that they stand under."""
+    wanted = FigureSet(store="demo")
+    sections: dict[str, list[export.Exhibit]] = {asks: [] for _, asks in HEADINGS.values()}
+    for shown, _ in banked(wanted, source_of(wanted, None, "auto", None), Outcome()):
+        sections[HEADINGS[shown.content.card.question][1]].append(export.Exhibit.of(shown))
+    sections["Drill-downs and comparisons"] = [
+        export.figure("demo", "trait-fit:cheerful"),
+        export.figure("demo", "prefix-traits:persona-001"),
+        export.figure("demo", "maps", against={"folds": "query"}),
+    ]
+    return sections
+
+
+def entry(exhibit: export.Exhibit, folder: Path) -> str:
+    name, asks = exhibit.shown.name, exhibit.shown.content.card.asks
+    (sheet, *_) = exhibit.sheets
+    sheet.savefig(buffer := io.BytesIO(), format="png", dpi=100)
+    Image.open(buffer).convert("RGB").quantize(COLOURS, Image.Quantize.FASTOCTREE).save(
+        folder / f"{name}.png", optimize=True
+    )
+    return f"`{name}`: {asks}\n\n![{name}](images/gallery/{name}.png)\n"
+
+
+def main() -> None:
+    sections, folder, page = exhibits(), DOCS / "images/gallery", [INTRODUCTION]
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    for heading, some in sections.items():
+        page += [f"## {heading}\n", *(entry(one, folder) for one in some if one.scene.panels)]
+    (DOCS / "gallery.md").write_text("\n".join(page))
+
+
+if __name__ == "__main__":
+    main()
