@@ -81,10 +81,22 @@ def difference(firsts: Sequence[xr.Dataset], seconds: Sequence[xr.Dataset]) -> n
 
 
 def prefix_traits(result: xr.Dataset, prefix: str) -> xr.Dataset:
-    """One prefix's mean true and predicted traits, from `trait-examples`."""
+    """One prefix's mean true and predicted traits, from `trait-examples`; none if unscored."""
     if "prefix" not in result.dims or prefix not in result.indexes["prefix"]:
+        return result[["certified"]]
+    return _traits_of(result, "prefix").sel(prefix=prefix, drop=True)
+
+
+def row_traits(result: xr.Dataset, row: str) -> xr.Dataset:
+    """The same of one row, by its position. A very large store's result has none."""
+    if "row" not in result.dims:
+        return result[["certified"]]
+    if not (row.isdecimal() and int(row) < result.sizes["row"]):
         raise Refusal(
-            f"No row of the prefix {prefix!r:.60} is scored under these settings, so it has no "
-            "predicted traits."
+            f"There is no row {row!r:.60}. Give a position below {result.sizes['row']:,}."
         )
-    return result[["prefix_true", "prefix_predicted", "certified"]].sel(prefix=prefix, drop=True)
+    return _traits_of(result, "row").isel(row=int(row)).astype(float)
+
+
+def _traits_of(result: xr.Dataset, table: str) -> xr.Dataset:
+    return xr.Dataset({name: result[f"{table}_{name}"] for name in ("true", "predicted")})

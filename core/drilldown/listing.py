@@ -41,6 +41,10 @@ class Listing:
         numeric = self.frame.select_dtypes("number")
         return [name for name in numeric if numeric[name].notna().any()]
 
+    def varies(self, column: str) -> bool:
+        values = self.row_values(column)
+        return len(values) == 1 or bool((values != values[:1]).any())
+
     def means(self) -> dict[str, float]:
         """Of each measure over all entries, as a group has them."""
         everything = np.zeros(len(self), int)

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from core.drilldown.entries import prefix_listing, row_listing
+from core.drilldown.entries import metadata_of, prefix_listing, row_listing
 from core.drilldown.listing import Listing
 from core.protocol.settings import RowFilter
 from data import Refusal, Store
@@ -27,18 +28,36 @@ def _per_arm(errors: xr.DataArray) -> dict[str, np.ndarray]:
     return {error_column(arm): values for arm, values in zip(arms, errors.values, strict=True)}
 
 
-def all_prefixes(store: Store, examples: xr.Dataset | None, jensen: xr.Dataset | None) -> Listing:
-    """Every prefix, with whichever measures are known. Length is in tokens, else in characters."""
+def _measures(
+    store: Store, examples: xr.Dataset | None, jensen: xr.Dataset | None
+) -> dict[str, np.ndarray]:
+    """Whichever are known of every prefix. Length is in tokens, else in characters."""
     measures = {} if examples is None else _per_arm(examples["error"])
     measures |= {} if jensen is None else {"gap": jensen["gap"].values}
     measures |= {} if examples is None else {"spread": examples["spread"].values}
-    if "prefix_tokens" in store.row_variables and store.column("prefix_tokens").dtype.kind in "fiu":
-        measures["length"] = store.column("prefix_tokens")
+    if "prefix_tokens" in metadata_of(store, "prefix"):
+        measures["length"] = pd.to_numeric(store.column("prefix_tokens"), "coerce")
     elif "prefix_text" in store:
         measures["length"] = np.array([len(str(text)) for text in store.column("prefix_text")])
-    measures |= {} if examples is None else {"rows": examples["n_scored"].values}
-    everything = np.arange(len(store.labels("prefix")))
+    return measures | ({} if examples is None else {"rows": examples["n_scored"].values})
+
+
+def all_prefixes(store: Store, examples: xr.Dataset | None, jensen: xr.Dataset | None) -> Listing:
+    everything, measures = (
+        np.arange(len(store.labels("prefix"))),
+        _measures(store, examples, jensen),
+    )
     return prefix_listing(store, everything, measures, None if examples is None else "rows")
+
+
+def one_prefix(
+    store: Store, prefix: str, examples: xr.Dataset | None, jensen: xr.Dataset | None
+) -> Listing:
+    """Its line of `all_prefixes`, and how many others are equal to it, if any are."""
+    at, measures = np.array([position(store, prefix)]), _measures(store, examples, jensen)
+    if examples is not None and examples["n_equal"].values[at]:
+        measures["equal"] = examples["n_equal"].values
+    return prefix_listing(store, at, {name: values[at] for name, values in measures.items()})
 
 
 def all_rows(store: Store, examples: xr.Dataset | None) -> Listing:

@@ -57,10 +57,23 @@ def all_directions(scores: xr.Dataset, gains: xr.Dataset | None) -> Listing:
 def extremes(store: Store, one: xr.Dataset, table: str, end: str) -> Listing:
     """The rows or prefixes at the `highest` or `lowest` end of one trait or direction."""
     at_end = one.sel(end=end)
-    true, predicted = (at_end[f"extreme_{table}_{name}"] for name in ("true", "predicted"))
-    measures = {"true": true.values}
-    measures |= {f"predicted_{arm}": predicted.sel(arm=arm).values for arm in one["arm"].values}
+    measures = _true_and_predicted(at_end, f"extreme_{table}")
     listing = (row_listing if table == "row" else prefix_listing)(
         store, at_end[f"extreme_{table}"].values, measures
     )
-    return replace(listing, frame=listing.frame[true.notnull().values])
+    return replace(listing, frame=listing.frame[~np.isnan(measures["true"])])
+
+
+def rows_along(store: Store, one: xr.Dataset) -> Listing:
+    """Every scored row's value of one trait or, of a very large store, the sampled rows'."""
+    table = "row" if "row" in one.dims else "sample"
+    rows = np.arange(store.n_rows) if table == "row" else one["sample_row"].values
+    measures = _true_and_predicted(one, table)
+    known = ~np.isnan(measures["true"])
+    return row_listing(store, rows[known], {name: one[known] for name, one in measures.items()})
+
+
+def _true_and_predicted(one: xr.Dataset, name: str) -> dict[str, np.ndarray]:
+    predicted = one[f"{name}_predicted"].astype(float)
+    per_arm = {f"predicted_{arm}": predicted.sel(arm=arm).values for arm in one["arm"].values}
+    return {"true": one[f"{name}_true"].values.astype(float)} | per_arm

@@ -1,5 +1,6 @@
 """True and predicted answers along directions, and the examples of them that a page can show."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,10 +55,11 @@ class Projections:
         sst = self.truth**2 * self.varies
         return [Errors((self.truth - predicted) ** 2, sst) for predicted in self.predicted]
 
-    def examples(self, dim: str, every_prefix: bool = False) -> xr.Dataset:
+    def examples(self, dim: str, every: Collection[str] = ()) -> xr.Dataset:
         """A seeded sample of rows, and the rows and prefixes at both ends of each direction.
 
-        Values are in standard deviations of the true ones.
+        Values are in standard deviations of the true ones. `every` names the tables, `row` or
+        `prefix`, whose every entry is kept too.
         """
         study, rows = self.study, self.study.split.scored
         deviation = np.where(self.varies, np.sqrt((self.truth**2).mean(axis=0)), np.nan)
@@ -66,13 +68,17 @@ class Projections:
         found = {"deviation": (dim, deviation), "n_scored": len(rows)}
         found |= _pair("sample", values[:, sample].astype(np.float16), ("sample", dim))
         found |= _extremes("row", values, rows, dim)
+        if "row" in every:
+            spread = np.full((len(values), study.store.n_rows, len(deviation)), np.nan, np.float16)
+            spread[:, rows] = values
+            found |= _pair("row", spread, ("row", dim))
         coordinates = {"sample_row": ("sample", rows[sample]), "end": list(ENDS)}
         if "prefix_id" in study.store:
             labels, codes = study.store.labels("prefix"), study.store.entries("prefix")[rows]
             present, codes, counts = np.unique(codes, return_inverse=True, return_counts=True)
             means = np.stack([sum_by(one, codes, len(present)) for one in values]) / counts[:, None]
             found |= _extremes("prefix", means, present, dim)
-            if every_prefix:
+            if "prefix" in every:
                 found |= _pair("prefix", means.astype(np.float32), ("prefix", dim))
                 coordinates["prefix"] = labels[present]
         return xr.Dataset(found, coordinates)

@@ -34,6 +34,7 @@ from dashboard.figures.kit.targets import opening
 from dashboard.figures.trait_r2 import LEAST_DRAWN, MEANING, NOISE_CEILING, R2
 
 LEAST_AGREEMENT = 0.9
+MOST_POINTS = 200
 SIDES = {"to_trait": "What it writes on each trait", "from_trait": "What each trait writes on it"}
 UNDECIDED = {
     "inconclusive": "The store lacks the arm or the draws that would give it a verdict",
@@ -61,7 +62,7 @@ def _scores_reading(one: xr.Dataset) -> str:
         sentence += f", under a noise ceiling of {number(one['ceiling'])}"
     if one.get("fold_agreement", 1) < LEAST_AGREEMENT:
         sentence += (
-            f". The folds' own versions of it have a cosine of only {number(one['fold_agreement'])} "
+            f". The folds' own versions of it have cosine {number(one['fold_agreement'])} "
             "with it, so scores and examples describe it together with its neighbours"
         )
     return f"{sentence}."
@@ -99,6 +100,9 @@ def _fit_reading(one: xr.Dataset) -> str:
 
 def _cokernel(one: xr.Dataset) -> Figure:
     axis: dict[str, Any] = {"x": "k", "xlabel": DIRECTIONS, "logx": True}
+    one = one.isel(
+        k=np.unique(np.geomspace(1, one.sizes["k"], MOST_POINTS).round().astype(int)) - 1
+    )
     random = one["random_fraction"].isel(arm=0)
     look = NULL.named(f"A random direction, for {arm_phrase(random['arm'])}")
     figure = lines(one["fraction"], OUTSIDE, by="arm", **axis)

@@ -1,4 +1,4 @@
-"""Cards about one prefix, and the scatter of any two columns of a table."""
+"""Cards about one prefix or row, and the scatter of any two columns of a table."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from core.drilldown.directions import prefix_traits
+from core.drilldown.directions import prefix_traits, row_traits
 from core.drilldown.prefixes import among_prefixes
 from dashboard.figures import (
-    CEILING,
     LINEAR,
     NONLINEAR,
     Card,
@@ -17,7 +16,7 @@ from dashboard.figures import (
     Look,
     arm_phrase,
     counted,
-    dots,
+    heatmap,
     histogram,
     name_of,
     number,
@@ -63,28 +62,31 @@ def _errors_reading(result: xr.Dataset) -> str:
     return (
         f"{name_of(first['arm'])} predicts its {counted(result['own_rows'], 'scored row')} with "
         f"an error of {number(first['own_error'])}, where the median prefix has "
-        f"{number(first['median_error'])}; {int(first['n_worse']):,} of "
-        f"{counted(first['error'].count(), 'prefix', 'prefixes')} fare worse."
+        f"{number(first['median_error'])}; it beats {int(first['n_worse']):,} of "
+        f"{counted(first['error'].count(), 'prefix', 'prefixes')}."
     )
 
 
-def _traits(one: xr.Dataset) -> Figure:
-    return dots(
-        one["prefix_predicted"],
-        "Mean over its rows, in standard deviations",
-        by="arm",
-        marks={CEILING.named("True"): one["prefix_true"]},
-    ) * rule(x=0)
+def _known(one: xr.Dataset) -> bool:
+    return "true" in one and bool(one["true"].notnull().any())
+
+
+def _traits(one: xr.Dataset) -> Figure | None:
+    if not _known(one):
+        return None
+    true = one["true"].expand_dims(arm=np.array(["True"], object))
+    cells = xr.concat([true, one["predicted"]], "arm")
+    return heatmap(cells, "Deviations", x="arm", y="trait", diverging=True)
 
 
 def _traits_reading(one: xr.Dataset) -> str:
-    if one["prefix_true"].isnull().all():
-        return "The answers vary along none of the traits."
-    top = one.isel(arm=0).sel(trait=abs(one["prefix_true"]).idxmax())
+    if not _known(one):
+        return "It is not scored under these settings, so it has no predicted traits."
+    top = one.isel(arm=0).sel(trait=abs(one["true"]).idxmax())
     return (
-        f"Its answers stand out most on “{top['trait'].item()}”, at "
-        f"{number(top['prefix_true'], signed=True)} deviations from the mean; "
-        f"{arm_phrase(top['arm'])} predicts {number(top['prefix_predicted'], signed=True)}."
+        f"It stands out most on “{top['trait'].item()}”, at {number(top['true'], signed=True)} "
+        f"deviations from the mean; {arm_phrase(top['arm'])} predicts "
+        f"{number(top['predicted'], signed=True)}."
     )
 
 
@@ -108,5 +110,17 @@ CARDS = [
         asks="Which traits do its answers show, and which were predicted?",
         draw=_traits,
         reading=_traits_reading,
+        note="Means over its rows, in standard deviations of all rows' true values.",
+    ),
+    Card(
+        name="row-traits",
+        read="trait-examples",
+        about="row",
+        query=lambda _, result, row: row_traits(result, row),
+        asks="Which traits does its answer show, and which were predicted?",
+        draw=_traits,
+        reading=_traits_reading,
+        when=lambda one: "true" in one,
+        note="In standard deviations of all rows' true values.",
     ),
 ]

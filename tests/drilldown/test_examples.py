@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 import core
 from core.drilldown import prefixes, rankings
-from core.drilldown.directions import one_trait, prefix_traits
+from core.drilldown.directions import one_trait, prefix_traits, row_traits
 from core.reads.foundation import examples as examples_module
 from data import Refusal
 
@@ -59,7 +59,7 @@ def test_nearest_prefixes_are_those_of_a_full_search(drilled, drilled_world, exa
     ends = drilled_world["prefix_end"].values[0]
     distances = cdist(ends, ends)
     np.testing.assert_array_equal(examples["nearest_prefix"], distances.argsort()[:, 1:9])
-    typical = np.sqrt((distances**2).mean())
+    typical = np.median(distances[distances > 0])
     np.testing.assert_allclose(
         examples["prefix_distance"], np.sort(distances)[:, 1:9] / typical, rtol=1e-5
     )
@@ -98,8 +98,11 @@ def test_a_trait_s_examples_are_its_true_and_predicted_values(drilled, peer_pred
     assert list(lowest["row"]) == list(true.argsort()[:20])
     np.testing.assert_allclose(lowest["predicted_context"], guess[lowest["row"]], atol=1e-5)
     own = prefix_traits(result, "0012").sel(trait="mixed", arm="context")
-    assert own["prefix_true"] == pytest.approx(true[120:130].mean(), abs=1e-5)
-    assert own["prefix_predicted"] == pytest.approx(guess[120:130].mean(), abs=1e-5)
+    assert own["true"] == pytest.approx(true[120:130].mean(), abs=1e-5)
+    assert own["predicted"] == pytest.approx(guess[120:130].mean(), abs=1e-5)
+    every = rankings.rows_along(drilled, one).frame
+    np.testing.assert_allclose(every[["true", "predicted_context"]].T, [true, guess], atol=4e-3)
+    assert row_traits(result, "7")["true"].sel(trait="mixed") == every["true"][7]
     highest = rankings.extremes(drilled, one_trait(result, "lost"), "prefix", "highest").frame
     assert (
         highest["prefix"][0] == "0012"

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.spatial.distance import pdist
 
 from core.numerics.device import squared_norms, to_numpy
 from core.numerics.neighbours import nearest
@@ -19,6 +20,7 @@ from core.protocol.study import Study
 NEAREST_ANSWERS = 3
 NEAREST_PREFIXES = 8
 MOST_CANDIDATES = 2**15
+TYPICAL_OF = 512  # prefixes, whose distances give the typical one
 FLOPS = 2e11
 
 
@@ -105,14 +107,14 @@ def _prefix_arm(study: Study) -> str:
 def _nearest_prefixes(study: Study) -> dict[str, Any]:
     """Among the prefixes that the filter keeps. Equal ones count once, and never as neighbours.
 
-    Distances are in units of the root mean square distance between two prefixes.
+    Distances are in units of the median distance between two prefixes.
     """
     rows = np.concatenate([study.rows.fit, study.rows.eval_only])
     entries, inputs = study.store.entries("prefix"), study.inputs(_prefix_arm(study))
     _, first, group = np.unique(study.rows.prefix[rows], return_index=True, return_inverse=True)
     pool = _candidates(study, np.arange(len(first)))
     table, count = inputs.take(rows[first[pool]]), min(NEAREST_PREFIXES, len(pool) - 1)
-    typical = np.sqrt(2 * to_numpy(table).var(axis=0, dtype=np.float64).sum()) or np.nan
+    typical = np.median(pdist(to_numpy(table[:: 1 + len(pool) // TYPICAL_OF]))) or np.nan
     near, distance = np.empty((len(first), count), int), np.empty((len(first), count))
     for some in batches(np.arange(len(first)), inputs.dim):
         states = inputs.take(rows[first[some]])

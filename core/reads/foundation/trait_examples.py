@@ -6,6 +6,9 @@ from core.protocol.settings import MapSettings
 from core.protocol.steps import TRAITS, Findings, read
 from core.protocol.study import Study
 
+# Past this many rows times traits, only the sample's and the extreme rows' values are kept.
+MOST_ROW_VALUES = 2**23
+
 
 @read(
     "trait-examples",
@@ -18,9 +21,9 @@ from core.protocol.study import Study
 )
 def trait_examples(study: Study) -> Findings:
     names, traits = study.traits
-    runs = []
+    every, runs = ["prefix"] + ["row"] * (study.store.n_rows * len(names) <= MOST_ROW_VALUES), []
     for run in study.each(runs_of(study, len(names))):
         along = Projections.along(study, traits[:, run])
         r2 = ("arm", "trait"), [errors.r2 for errors in along.errors()]
-        runs.append(along.examples("trait", every_prefix=True).assign(r2=r2))
+        runs.append(along.examples("trait", every).assign(r2=r2))
     return joined_runs(study, runs, "trait", names), prediction_gates(study)

@@ -40,6 +40,13 @@ def permitted(lookup: Lookup) -> xr.Dataset | None:
     return GUARD.permitted(lookup.result)
 
 
+def certain(lookup: Lookup) -> xr.Dataset:
+    """The same, for a `Part` that waits for it."""
+    result = permitted(lookup)
+    assert result is not None
+    return result
+
+
 def withheld(lookup: Lookup) -> Markup | None:
     if lookup.result is None:
         return None
@@ -61,7 +68,7 @@ class ExploreTab(QuestionTab):
         raise NotImplementedError
 
     def heading(self) -> Markup:
-        return tag("div.heading.explore", tag("h1", self.title), tag("p", self.stake))
+        return tag("div.heading.explore", tag("h1", self.title), tag("div.switch", self.stake))
 
     def sections(self) -> list[Any]:
         return [self.group("cards explore", self.places)]
@@ -105,8 +112,11 @@ class ExploreTab(QuestionTab):
         return [one.request for one in self._own.values() if one.request]
 
     async def refresh(self) -> None:
-        await super().refresh()
         parts = [one for one in self.places if isinstance(one, Part)]
+        for part in (one for one in parts if not one.draws):  # texts need not wait for figures
+            await part.refresh()
+        self._show()
+        await super().refresh()
         taken = {name for part in parts for name in part.taken}
         taken |= {side for side in ("first", "second") if conditions_in(self.view.focus, side)}
         self.notices = self.unknown + [
@@ -137,6 +147,8 @@ class Part(Place):
 
     It waits for the first of its `lookups` if it `waits`, and else does without.
     """
+
+    draws = False
 
     def __init__(
         self,

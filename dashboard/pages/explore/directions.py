@@ -7,13 +7,14 @@ import xarray as xr
 
 from core.drilldown import rankings
 from core.drilldown.directions import Direction, one_direction, one_trait
+from core.drilldown.in_the_model import DECODED, is_injected
 from core.drilldown.listing import Listing
 from core.protocol import arms
 from core.protocol.projections import ENDS
 from core.protocol.settings import ARMS
 from dashboard.figures import arm_phrase, literal, name_of
 from dashboard.pages.controls import chooser, select
-from dashboard.pages.explore.base import ExploreTab, permitted
+from dashboard.pages.explore.base import ExploreTab, certain, permitted
 from dashboard.pages.explore.own import Difference, Upload
 from dashboard.pages.explore.selection import Scatter
 from dashboard.pages.explore.source import Source
@@ -27,6 +28,7 @@ from dashboard.view import not_here
 from data import Refusal
 
 WORST_FIRST = [f"r2_{arm}" for arm in ARMS]
+UNIT = "In standard deviations of the rows' true values, about their mean."
 MEANINGS = {
     "component": "The principal directions of the answers, by falling variance.",
     "written": "The directions of the answer that a map writes, by falling gain.",
@@ -42,9 +44,7 @@ def extremes(
     """The prefixes, and then the rows, at either end of a trait or a direction."""
 
     def listing(table: str, end: str) -> Listing:
-        result = permitted(lookup)
-        assert result is not None
-        return rankings.extremes(tab.view.store, pick(result), table, end)
+        return rankings.extremes(tab.view.store, pick(certain(lookup)), table, end)
 
     tables = {"prefix": "prefixes"} if "prefix_id" in tab.view.store else {}
     return [
@@ -53,7 +53,7 @@ def extremes(
             f"{end}-{plural}",
             f"On which {plural} is it {end}?",
             Source(noun, plural, [lookup], partial(listing, noun, end)),
-            note="In standard deviations of the rows' true values, about their mean.",
+            note=UNIT,
             brief=2,
             waits=True,
         )
@@ -101,12 +101,30 @@ class TraitsTab(ExploreTab):
         ]
 
     def _trait(self, trait: str, names: list[str]) -> Sequence[Place | Markup]:
-        self.title, self.stake = joined([literal(trait, 120)]), self.back("All traits")
-        other = select("trait", "Trait", {name: literal(name, 60) for name in names}, trait)
-        switch = tag("div.switch", chooser(self.view.at("traits").search, other))
+        other = select("trait", "Go to", {name: literal(name, 60) for name in names}, trait)
+        self.title = joined([literal(trait, 120)])
+        self.stake = joined(
+            [self.back("All traits"), chooser(self.view.at("traits").search, other)]
+        )
         slots = self.slots_about("trait", trait)
-        ends = extremes(self, self.found("trait-examples"), lambda result: one_trait(result, trait))
-        return [switch, *slots[:3], *ends, *slots[3:]]
+        examples, pick = self.found("trait-examples"), partial(one_trait, name=trait)
+        rows = Source(
+            "row",
+            "rows",
+            [examples],
+            lambda: rankings.rows_along(self.view.store, pick(certain(examples))),
+        )
+        note = f"{UNIT} Group them to see what goes with it. A very large store lists a sample."
+        table = Table(
+            self,
+            "rows",
+            "Its value on each held-out row",
+            rows,
+            order=["-true"],
+            note=note,
+            waits=True,
+        )
+        return [*slots[:3], *extremes(self, examples, pick), *slots[3:], table]
 
 
 class DirectionsTab(ExploreTab):
@@ -163,9 +181,7 @@ class DirectionsTab(ExploreTab):
         )
 
         def listing() -> Listing:
-            result = permitted(scores)
-            assert result is not None
-            return rankings.all_directions(result, permitted(gains))
+            return rankings.all_directions(certain(scores), permitted(gains))
 
         source = Source("direction", "directions", [scores, gains], listing)
         note = (
@@ -195,11 +211,11 @@ class DirectionsTab(ExploreTab):
         self.stake = joined(
             [
                 self.back(f"All {plural.lower()}", **direction.settings),
-                " · ",
                 MEANINGS[direction.kind],
             ]
         )
-        slots = self.slots_about("direction", name)
+        has = {"tokens": direction.kind in DECODED, "causal": is_injected(direction)}
+        slots = [one for one in self.slots_about("direction", name) if has.get(one.card.read, True)]
         lookup = self.found("directions", **direction.settings)
         return [
             *slots[:3],

@@ -68,7 +68,8 @@ class Upload(Adding):
                 tag(
                     "p.reading",
                     f"Give {store.dim:,} numbers for layer {view.settings['layer']}{layers}, as a "
-                    f".npy or CSV file of at most {MOST_BYTES // 2**20} MB. Or take the difference between two selections of ",
+                    f".npy or CSV file of at most {MOST_BYTES // 2**20} MB. Or take the "
+                    "difference between two selections of ",
                     tag("a", "prefixes", href=view.at("prefixes").search),
                     f". {SHARED}",
                 ),

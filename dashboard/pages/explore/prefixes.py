@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from core.drilldown import prefixes
 from core.protocol.settings import ARMS
 from dashboard.figures import literal
-from dashboard.pages.explore.base import ExploreTab, permitted
+from dashboard.pages.explore.base import ExploreTab, certain, permitted
 from dashboard.pages.explore.cells import link_to
 from dashboard.pages.explore.selection import Scatter, Selected
 from dashboard.pages.explore.source import Source
@@ -84,7 +84,7 @@ class PrefixesTab(ExploreTab):
                 "All rows",
                 source,
                 order=WORST_FIRST,
-                note=f"{ERROR} Distance is the answer's squared distance from the mean answer, in that unit.",
+                note=f"{ERROR} Distance is the error of guessing the mean answer.",
             ),
         ]
 
@@ -98,32 +98,18 @@ class PrefixesTab(ExploreTab):
             "prefix",
             "prefixes",
             [examples],
-            lambda: prefixes.nearest_prefixes(store, permitted(examples), prefix),
+            lambda: prefixes.nearest_prefixes(store, certain(examples), prefix),
         )
         by = "their end states" if "prefix_end" in store else "their mean contexts"
-        note = f"By {by}; 1 is the typical distance between two prefixes. Equal ones count once."
-        errors, traits = self.slots_about("prefix", prefix)
+        note = f"By {by}; 1 is the median distance between two prefixes. Equal ones count once."
+        title = "Its queries and answers, from worst to best predicted"
+        opens = f"{ERROR} Open a row for its whole text, and for each arm's nearest answers."
+        nearest = "Which prefixes lie nearest?"
         return [
-            Conversation(self, prefix, None),
-            errors,
-            Table(
-                self,
-                "rows",
-                "Its queries and answers, from worst to best predicted",
-                rows,
-                order=WORST_FIRST,
-                note=f"{ERROR} Open a row for its whole text, and for what each arm predicted.",
-            ),
-            traits,
-            Table(
-                self,
-                "nearest-prefixes",
-                "Which prefixes lie nearest?",
-                near,
-                note=note,
-                brief=2,
-                waits=True,
-            ),
+            Conversation(self, prefix, [examples, self.found("jensen")]),
+            *self.slots_about("prefix", prefix),
+            Table(self, "rows", title, rows, order=WORST_FIRST, note=opens),
+            Table(self, "nearest-prefixes", nearest, near, note=note, brief=2, waits=True),
         ]
 
     def _row(self, examples: Lookup, row: int) -> Sequence[Place]:
@@ -132,5 +118,9 @@ class PrefixesTab(ExploreTab):
         self.title = joined([f"Row {row}"])
         self.stake = self.back("All rows" if prefix is None else "All prefixes")
         if prefix is not None:
-            self.stake = joined([self.stake, " · ", link_to(self.view, "prefix", prefix)])
-        return [Conversation(self, prefix, row), NearestAnswers(self, examples, row)]
+            self.stake = joined([self.stake, link_to(self.view, "prefix", prefix)])
+        return [
+            Conversation(self, row),
+            NearestAnswers(self, examples, row),
+            *self.slots_about("row", str(row)),
+        ]

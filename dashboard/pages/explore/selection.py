@@ -49,6 +49,8 @@ def condition_chips(view: View, whole: Listing, conditions: Sequence[RowFilter])
 class Scatter(Part):
     """Any two of a table's numbers. `x` and `y` list the columns to prefer."""
 
+    draws = True
+
     def __init__(
         self, tab: ExploreTab, title: str, source: Source, x: Sequence[str], y: Sequence[str]
     ) -> None:
@@ -107,9 +109,7 @@ class Scatter(Part):
             read=result.attrs["read"],
             asks=self.title,
             draw=lambda _: column_scatter(shown, chosen, source.noun, axes),
-            reading=lambda _: (
-                f"Each point is one of {counted(len(shown), source.noun, source.plural)}."
-            ),
+            reading=lambda _: f"It shows {counted(len(shown), source.noun, source.plural)}.",
         ).of(result)
 
     def _bounds(self, selection: Selection, numbers: Mapping[str, str]) -> Markup:
@@ -160,7 +160,7 @@ class Selected(Part):
         whole, chosen = selection.whole, selection.chosen
         every = counted(len(whole), source.noun, source.plural)
         if len(chosen) == len(whole):
-            reading = f"All {every}. Drag a box in the scatter, search the table, or click a value of metadata."
+            reading = f"All {every}. To select some, drag a box, search, or click a value below."
             return joined(
                 [tag("p.reading", reading), self._means({"All": whole}), self._first(view, None)]
             )
@@ -180,7 +180,7 @@ class Selected(Part):
 
     def _means(self, listings: Mapping[str, Listing]) -> Markup | None:
         whole = self._source.whole
-        columns = {"Mean": [heading_of(name, whole) for name in whole.measures]}
+        columns = {"Mean over rows": [heading_of(name, whole) for name in whole.measures]}
         for title, listing in listings.items():
             columns[title] = [value_text(name, value) for name, value in listing.means().items()]
         return table(pd.DataFrame(columns)) if whole.measures else None

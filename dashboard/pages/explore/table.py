@@ -21,6 +21,7 @@ from data import Refusal
 PAGE_LINES = 25
 MOST_DOWNLOADED = 200_000
 MOST_METADATA_SHOWN = 5
+AS_LENGTH = "prefix_tokens"  # shown already
 
 
 class Table(Part):
@@ -120,7 +121,13 @@ class Table(Part):
         if self._brief:
             return measures[: self._brief + grouped]
         nearest = ["nearest_row"] if "nearest_row" in listing.frame else []
-        return [*nearest, *measures, *list(listing.metadata)[:MOST_METADATA_SHOWN]]
+        whole = self.source.whole
+        telling = [
+            name
+            for name, variable in listing.metadata.items()
+            if variable is None or (variable != AS_LENGTH and whole.varies(name))
+        ]
+        return [*nearest, *measures, *telling[:MOST_METADATA_SHOWN]]
 
     def _header(self, view: View, column: str, order: str) -> Markup:
         if column == "nearest_row":
@@ -167,7 +174,12 @@ class Table(Part):
         recompute = None
         if variable := self.source.whole.metadata[group]:
             rows = filtered(view, [one._replace(variable=variable) for one in own])
-            recompute = tag("a.aside", "Use as row filter", href=rows.search)
+            recompute = tag(
+                "a.aside",
+                "Use as row filter",
+                href=rows.search,
+                title="Keep all rows with this value",
+            )
         numbers = (tag("td.number", value_text(column, line[column])) for column in measures)
         return tag("tr", tag("td", name, recompute), *numbers)
 

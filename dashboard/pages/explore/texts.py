@@ -1,6 +1,7 @@
 """What was said: a prefix's conversation, a row's query and answer, and the answers nearest it."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ from core.drilldown import entries, prefixes
 from core.protocol.settings import RowFilter
 from dashboard.figures import counted, literal, name_of, number
 from dashboard.pages.explore import cells
-from dashboard.pages.explore.base import ExploreTab, Part, permitted
+from dashboard.pages.explore.base import ExploreTab, Part, certain, permitted
 from dashboard.pages.explore.selection import filtered
-from dashboard.pages.explore.words import value_text
+from dashboard.pages.explore.words import heading_of, value_text
 from dashboard.pages.lookup import Lookup
 from dashboard.pages.markup import Markup, joined, tag
 
@@ -20,19 +21,19 @@ TURN = re.compile(r"(?:\A|\n\n)(System|User|Assistant): ")
 
 
 class Conversation(Part):
-    """A prefix's turns or, with a `row`, those and then its query and its answer."""
+    """A prefix's turns with its measures, from `examples` and `jensen`; or a row's, by its
+    position, and then its query and its answer."""
 
-    def __init__(self, tab: ExploreTab, prefix: str | None, row: int | None) -> None:
-        self._prefix, self._row = prefix, row
-        super().__init__(tab, "conversation", "What was said?")
+    def __init__(self, tab: ExploreTab, subject: str | int, lookups: Sequence[Lookup] = ()) -> None:
+        self._subject = subject
+        super().__init__(tab, "conversation.wide", "What was said?", lookups)
 
     def body(self) -> Markup:
         store, wanted = self.tab.view.store, ["prefix_text"]
-        if self._row is None:
-            at = np.array([prefixes.position(store, self._prefix or "")])
-            listing = entries.prefix_listing(store, at, {})
+        if isinstance(self._subject, str):
+            listing = prefixes.one_prefix(store, self._subject, *map(permitted, self.lookups))
         else:
-            listing = entries.row_listing(store, np.array([self._row]), {}, conversation=True)
+            listing = entries.row_listing(store, np.array([self._subject]), {}, conversation=True)
             wanted += ["query_text", "answer_text"]
         (line,) = listing.frame.to_dict("records")
         turns = _turns(line["conversation"]) if "conversation" in line else []
@@ -43,13 +44,23 @@ class Conversation(Part):
         values = [
             self._value(name or "", line[column]) for column, name in listing.metadata.items()
         ]
+        measures = [
+            tag(
+                "span.chip.fact",
+                tag("span", heading_of(name, listing)),
+                " ",
+                value_text(name, line[name]),
+            )
+            for name in listing.measures
+        ]
         return joined(
             [
                 tag("div.turns", *turns, tabindex=0) if turns else None,
                 tag("div.state.idle", f"{store.name} has no {missing}. Add that to read it here.")
                 if missing
                 else None,
-                tag("footer", tag("div.facts", *values)),
+                tag("div.facts", *measures),
+                tag("div.facts", *values),
             ]
         )
 
@@ -76,11 +87,10 @@ class NearestAnswers(Part):
     def __init__(self, tab: ExploreTab, examples: Lookup, row: int) -> None:
         self._row = row
         title = "Which real answers lie nearest to each prediction?"
-        super().__init__(tab, "nearest-answers", title, [examples], waits=True)
+        super().__init__(tab, "nearest-answers.wide", title, [examples], waits=True)
 
     def body(self) -> Markup:
-        view, examples = self.tab.view, permitted(self.lookups[0])
-        assert examples is not None
+        view, examples = self.tab.view, certain(self.lookups[0])
         errors, parts = examples["row_error"].isel(row=self._row), []
         if errors.isnull().all():
             return tag("div.state.idle", "This row is not scored under these settings.")
@@ -96,6 +106,12 @@ class NearestAnswers(Part):
                 for line in near.frame.to_dict("records")
             ]
             heading = tag("h4", name_of(error["arm"]), tag("span", f"error {number(error, 3)}"))
-            parts += [heading, tag("ol.nearest", *lines)]
+            parts.append(tag("div", heading, tag("ol.nearest", *lines)))
         among = counted(examples["n_candidates"], "scored answer")
-        return joined([tag("p.note.lead", f"Nearest first, among {among}."), *parts, self.foot()])
+        return joined(
+            [
+                tag("p.note.lead", f"Nearest first, among {among}."),
+                tag("div.per-arm", *parts),
+                self.foot(),
+            ]
+        )

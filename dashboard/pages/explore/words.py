@@ -23,6 +23,7 @@ HEADINGS = {
     },
     "gap": "Jensen gap",
     "rows": "Scored rows",
+    "equal": "Equal prefixes",
     "ceiling": "Noise ceiling",
     "variance_share": "Share of variance",
     "unexplained": "Variance missed",
@@ -30,6 +31,7 @@ HEADINGS = {
     COUNT: "Entries",
 }
 SHARES = ("variance_share", "unexplained")
+SCORES = (*(f"{key}_" for key in PER_ARM), "true", "cosine", "ceiling")
 KINDS = {
     "component": ("Answer components", "Answer component"),
     "written": ("Written directions", "Written direction"),
@@ -47,6 +49,10 @@ def heading_of(column: str, listing: Listing) -> str:
 def value_text(column: str, value: Any) -> str:
     if isinstance(value, bool | np.bool_) or not isinstance(value, int | float | np.number):
         return str(value)
+    if column in SHARES and 0 < value < 0.01:
+        return f"{value:.3%}"
+    if column.startswith(SCORES) and isinstance(value, float | np.floating) and abs(value) < 10:
+        return f"{value:z.3f}".replace("-", "−")  # in line, where `number` would show more places
     return percent(value) if column in SHARES else number(value, 3)
 
 
