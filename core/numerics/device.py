@@ -1,5 +1,6 @@
 """Where arithmetic runs. Numerics are written once, on the array API: NumPy or torch."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -71,6 +72,16 @@ class Device:
         import array_api_compat.torch as torch_api
 
         return torch_api
+
+    @property
+    def free_bytes(self) -> float:
+        """What a GPU has free, counting torch's idle reserve. A CPU has no limit of its own."""
+        if not self.name.startswith("cuda"):
+            return math.inf
+        from torch import cuda
+
+        idle = cuda.memory_reserved(self.name) - cuda.memory_allocated(self.name)
+        return cuda.mem_get_info(self.name)[0] + idle
 
     def at(self, precision: Precision) -> "Device":
         return replace(self, precision=precision)

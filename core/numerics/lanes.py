@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
+from itertools import islice
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -50,3 +51,13 @@ def side_by_side(
         finally:
             pool.shutdown(cancel_futures=True)
             _in_use.release()
+
+
+def ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """The items, each made on another thread while the one before it is in use."""
+    stream = iter(items)
+    with ThreadPoolExecutor(1, "eps reader") as reader:
+        coming = reader.submit(list, islice(stream, 1))
+        while ready := coming.result():
+            coming = reader.submit(list, islice(stream, 1))
+            yield ready.pop()

@@ -69,6 +69,7 @@ class HeldOut:
         self.study, self._predict, self._whole = study, predict, whole
         self.split = split_of(study, whole)
         self.rows = self.split.scored
+        self._projection: tuple[object, np.ndarray, np.ndarray] | None = None  # the latest
 
     @cached_property
     def centre(self) -> Array:
@@ -139,9 +140,10 @@ class HeldOut:
             along = self.study.device.put(directions(fold) if callable(directions) else directions)
             return [to_numpy(y @ along).astype(np.float64) for y in pair]
 
-        parts = self.map(project)
-        truth, predicted = map(np.concatenate, zip(*parts, strict=True))
-        return truth, predicted
+        if self._projection is None or self._projection[0] is not directions:
+            truth, predicted = map(np.concatenate, zip(*self.map(project), strict=True))
+            self._projection = directions, truth, predicted
+        return self._projection[1:]
 
     def errors_along(self, directions: np.ndarray | Callable[[int], Array]) -> Errors:
         """Per unit direction. One whose variance is within the storage's rounding has none."""

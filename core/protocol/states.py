@@ -1,14 +1,18 @@
 """Activations as the fits see them: centred, on the device, and within the memory budget."""
 
 import itertools
+import math
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
 import psutil
 
 from core.numerics.device import Array, Device, add_by, to_numpy
+from core.numerics.lanes import ahead
 from data.bank import gigabytes
 
 ORIGIN_VALUES = 2**23
@@ -16,9 +20,25 @@ ORIGIN_VALUES = 2**23
 LANE_VALUES = 2**20
 
 
+_device_share: ContextVar[float] = ContextVar("device share", default=math.inf)
+
+
 def memory_budget() -> int:
-    """The bytes that one task may hold: `EPS_MEMORY_GB`, else half of the machine's memory."""
-    return gigabytes("EPS_MEMORY_GB", psutil.virtual_memory().total / 2)
+    """The bytes that one task may hold: `EPS_MEMORY_GB`, else half of the machine's memory, and
+    on a GPU no more than half of what was free there."""
+    host = gigabytes("EPS_MEMORY_GB", psutil.virtual_memory().total / 2)
+    return int(min(host, _device_share.get()))
+
+
+@contextmanager
+def working_on(device: Device) -> Iterator[None]:
+    """Budget by this device's free memory, as it was when the outermost task began."""
+    outer = _device_share.get()
+    token = _device_share.set(device.free_bytes / 2 if math.isinf(outer) else outer)
+    try:
+        yield
+    finally:
+        _device_share.reset(token)
 
 
 def _batch_bytes() -> int:
@@ -69,7 +89,7 @@ class States:
         self.origin, runs = _origin([blocks] if isinstance(blocks, np.ndarray) else blocks, shape)
         if is_held(shape, device):
             self._held, start = device.zeros(*shape), 0
-            for block in runs:
+            for block in ahead(runs):
                 self._held[start : start + len(block)] = self._centred(block)
                 start += len(block)
         else:
@@ -92,8 +112,10 @@ class States:
 
     def blocks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Array]]:
         """(some of the rows, their states), until all of `rows` have been given, in order."""
-        for batch in batches(rows, self.dim):
-            yield batch, self.take(batch)
+        runs = list(batches(rows, self.dim))
+        if self._held is not None or self.device.name == "cpu":
+            return ((run, self.take(run)) for run in runs)
+        return zip(runs, map(self._centred, ahead(self._mapped[run] for run in runs)), strict=True)
 
     def column(self, index: int) -> np.ndarray:
         if self._held is not None:
@@ -118,7 +140,11 @@ class States:
 
     def _centred(self, block: np.ndarray) -> Array:
         dtype = np.promote_types(block.dtype, self.device.precision)
-        return self.device.put(np.subtract(block, self.origin.astype(dtype), dtype=dtype))
+        if self.device.name == "cpu":
+            return self.device.put(np.subtract(block, self.origin.astype(dtype), dtype=dtype))
+        # Sent at its stored precision, which is often half the bytes.
+        moved = self.device.xp.asarray(np.require(block, None, "CW"), device=self.device.torch_name)
+        return self.device.put(moved - self.device.at(dtype.name).put(self.origin))
 
 
 def _origin(

@@ -1,13 +1,18 @@
 """What large stores bring: streaming, lanes, a shared row pass, and very many groups."""
 
+import os
+import signal
 import threading
+from contextlib import closing
 
+import distributed
 import numpy as np
 import pytest
 import xarray as xr
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import core
+from core.jobs.queue import JobQueue
 from core.jobs.request import Request
 from core.numerics import lapack
 from core.numerics.device import Device
@@ -49,6 +54,16 @@ def test_streaming_in_lanes_gives_what_holding_the_rows_does(store, apart, read,
     xr.testing.assert_allclose(streamed, held, atol=1e-7)
 
 
+@pytest.mark.parametrize("device", ["torch:cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_a_device_with_little_free_memory_is_streamed_to(store, device, monkeypatch, tmp_path):
+    settings = {"quick": True, "n_folds": 3, "arms": ["context"]}
+    held = core.compute(store, "maps", device="cpu", **settings)
+    monkeypatch.setattr(Device, "free_bytes", 2e5)
+    streamed = core.compute(store, "maps", device=device, results=tmp_path, **settings)
+    assert list(tmp_path.glob("cache/decoded-*"))
+    xr.testing.assert_allclose(streamed, held, atol=1e-7)
+
+
 def test_only_a_streamed_store_shares_out_its_row_pass(store, monkeypatch):
     def shares():
         return fitted_ridge.builds_on(Request.of(store, "maps").study(), "context", False)
@@ -56,6 +71,25 @@ def test_only_a_streamed_store_shares_out_its_row_pass(store, monkeypatch):
     assert not shares()
     monkeypatch.setenv("EPS_MEMORY_GB", "0.0001")
     assert len(shares()) == 12
+
+
+def test_a_cluster_that_loses_a_worker_midway_gives_the_same_result(store, monkeypatch, tmp_path):
+    settings = {"quick": True, "n_folds": 3, "arms": ["context", "prefix_end"]}
+    expected = core.compute(store, "maps", **settings)
+    monkeypatch.setenv("EPS_MEMORY_GB", "0.0001")
+    request = Request.of(store, "maps", results=tmp_path, **settings)
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with (
+        distributed.LocalCluster(n_workers=2, **options) as cluster,
+        closing(JobQueue(cluster.scheduler_address)) as queue,
+    ):
+        job = queue.submit(request)
+        while not any(tmp_path.glob("cache/moments-*")):
+            assert not job.ended.wait(0.01)
+        os.kill(cluster.workers[0].pid, signal.SIGKILL)
+        assert job.ended.wait(300) and (job.state, job.error) == ("done", None)
+    assert job.n_tasks > 20
+    xr.testing.assert_allclose(request.find(), expected, atol=1e-7)
 
 
 def test_lanes_keep_the_order_and_overlap_and_give_the_threads_back_after_an_error():

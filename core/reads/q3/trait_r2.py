@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from core.numerics.device import Array, sum_by, to_numpy
+from core.numerics.device import Array, squared_norms, sum_by, to_numpy
 from core.numerics.matched import matched_directions
 from core.protocol.answer_components import components_task, n_components
 from core.protocol.decode_noise import noise_gate, scored_noise, trait_ceilings
@@ -122,17 +122,19 @@ def _random_reference(study: Study, held: list[HeldOut], traits: np.ndarray) -> 
 
 def _random_r2(study: Study, held: list[HeldOut], traits: np.ndarray) -> np.ndarray:
     """(arms, traits, draws)."""
-    xp, draws = study.device.xp, study.settings.draws
-    squares = np.zeros((len(held) + 1, traits.shape[1] * draws))  # each arm's SSE, then SST
-    for fold in study.each(range(len(study.split))):
+    answer_components(study)
+
+    def squares_of(fold: int) -> np.ndarray:
+        """Each arm's SSE, then SST."""
         directions = _matched_to(study, fold, traits)
+        squares = np.zeros((len(held) + 1, directions.shape[1]))
         for blocks in zip(*(one.blocks(only=study.split.test[fold]) for one in held), strict=True):
             parts = [*(truth - predicted for _, _, truth, predicted in blocks), blocks[0][2]]
-            squares += [
-                to_numpy(xp.sum((part @ directions) ** 2, axis=0, dtype=xp.float64))
-                for part in parts
-            ]
-    return r_squared(squares[:-1], squares[-1]).reshape(len(held), -1, draws)
+            squares += [squared_norms((part @ directions).T) for part in parts]
+        return squares
+
+    squares = np.sum(list(study.map(squares_of, range(len(study.split)))), axis=0)
+    return r_squared(squares[:-1], squares[-1]).reshape(len(held), -1, study.settings.draws)
 
 
 def _matched_to(study: Study, fold: int, traits: np.ndarray) -> Array:
