@@ -72,7 +72,7 @@ function lazyFigures(el) {
 function listen(el, model) {
   const waiting = new Map()
   let tickets = 0
-  function ask(control, fields) {
+  function ask(control, fields = null) {
     if (control.ariaBusy) return
     control.ariaBusy = "true"
     control.parentNode.querySelector(":scope > .refusal")?.remove()

@@ -55,24 +55,35 @@ def test_scores_are_those_of_maps(store):
         np.testing.assert_allclose(own[name], maps[name])
 
 
-def test_a_planted_difference_is_found_more_sharply_than_either_score(store):
+def test_a_planted_difference_is_found_more_sharply_than_either_score(dataset, store):
     noisy, clean = scores(store, target="answer_noisy"), scores(store)
     paired = paired_difference(noisy, clean, True).squeeze("arm")
     low, high = paired["difference_interval"].values
-    assert 0.25 < low < 0.3 < high < 0.35
+    errors = [
+        ((dataset[y] - dataset["context"]) ** 2).mean() / dataset[y].var("row").mean()
+        for y in ("answer_noisy", "answer")
+    ]
+    assert paired["difference"] == pytest.approx(float(errors[0] - errors[1]), abs=0.005), (
+        "the true map's"
+    )
+    assert 0.25 < low < paired["difference"] < high < 0.35
     assert paired["difference"] == pytest.approx((clean["r2"] - noisy["r2"]).item())
     assert high - low < np.ptp(noisy["r2_interval"].values)
     back = paired_difference(clean, noisy, True).squeeze("arm")
     np.testing.assert_allclose(back["difference_interval"], [-high, -low])
 
 
-def test_equally_good_sides_differ_about_one_time_in_twenty_though_rows_are_clustered():
+@pytest.mark.parametrize("truth", [0, 0.1])
+def test_the_interval_misses_the_truth_about_one_time_in_twenty_though_rows_are_clustered(truth):
     rng, groups, found = np.random.default_rng(0), np.repeat(np.arange(40), 10), 0
     for _ in range(120):
         sst = rng.gamma(4, size=40)[groups]
-        sides = [made(0.5 * sst * rng.gamma(20, 1 / 20, 40)[groups], sst, groups) for _ in "ab"]
+        sides = [
+            made(share * sst * rng.gamma(20, 1 / 20, 40)[groups], sst, groups)
+            for share in (0.5, 0.5 - truth)
+        ]
         low, high = paired_difference(*sides, True)["difference_interval"].values[0]
-        found += not low < 0 < high
+        found += not low < truth < high
     assert 1 <= found <= 12
 
 
