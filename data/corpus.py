@@ -1,6 +1,7 @@
 """What a capture is made from: prefixes, queries, traits and pairs, read from tables."""
 
 import json
+import logging
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
@@ -19,6 +20,8 @@ TAKEN |= {"answer_last", "layer", "dim", "trait", "drawn", "draw", "pair", "side
 # Not 0012, 1e5 or a long serial number, which are labels.
 NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+][0-9]+)?")
 GAPS = ("", "na", "n/a", "nan")  # among numbers
+NEAR_NUMBER = re.compile(r"[(−-]?[\d.,\s]*\d[)-]?")
+log = logging.getLogger(__name__)
 
 
 class Message(NamedTuple):
@@ -187,12 +190,12 @@ def _add_metadata(
         name = stem + key.removeprefix(stem)
         if name in TAKEN or name in corpus.metadata:
             raise record.error(f"the store has its own '{name}'. Rename the field '{key}'.")
-        corpus.metadata[name] = table, metadata_column([line.fields.get(key) for line in records])
+        corpus.metadata[name] = table, metadata_column(records, key)
 
 
-def metadata_column(values: Sequence[Any]) -> np.ndarray:
+def metadata_column(records: Sequence[Record], key: str) -> np.ndarray:
     """Booleans or numbers where every value is one, else text. A gap is NaN or empty text."""
-    cells = [_cell(value) for value in values]
+    cells = [_cell(record.fields.get(key)) for record in records]
     if all(cell.lower() in ("true", "false") for cell in cells):
         return np.array([cell.lower() == "true" for cell in cells])
     numbers = ["nan" if cell.lower() in GAPS else cell for cell in cells]
@@ -200,7 +203,23 @@ def metadata_column(values: Sequence[Any]) -> np.ndarray:
     if filled and all(map(NUMBER.fullmatch, filled)):
         whole = all(cell.lstrip("-").isdigit() for cell in numbers)
         return np.array(numbers, dtype=float).astype(int if whole else float)
+    if 2 * sum(1 for cell in filled if NEAR_NUMBER.fullmatch(cell)) > len(filled):
+        _explain_text(records, numbers, key)
     return np.array(cells, dtype=object)
+
+
+def _explain_text(records: Sequence[Record], cells: Sequence[str], key: str) -> None:
+    """1,250 may be either of two numbers, so it is not guessed. Plain digits are labels."""
+    for record, cell in zip(records, cells, strict=True):
+        if cell != "nan" and not NUMBER.fullmatch(cell) and not re.fullmatch("[0-9]+", cell):
+            log.warning(
+                "%s: '%s' is %.40r, so the whole column is kept as text. If it holds numbers, "
+                "write them as in -1250.5.",
+                record.place,
+                key,
+                cell,
+            )
+            return
 
 
 def _cell(value: Any) -> str:

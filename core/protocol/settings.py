@@ -172,9 +172,10 @@ class ChosenMap(Settings):
     )
 
     def fitted_to(self, store: Store) -> Self:
+        checked = super().fitted_to(store)
         if self.map in RUNGS:
-            return self
-        return self._narrowed(chosen_card("map", self.map, RUNGS, maps_of(store)))
+            return checked
+        return checked._narrowed(chosen_card("map", self.map, RUNGS, maps_of(store)))
 
 
 class MapSettings(ArmDrawSettings, ChosenMap):
@@ -191,13 +192,14 @@ class ChosenOperator(Settings):
     )
 
     def fitted_to(self, store: Store) -> Self:
+        checked = super().fitted_to(store)
         if self.operator == FITTED:
-            return self
+            return checked
         linear = {name: card for name, card in maps_of(store).items() if card.kind == "ridge"}
         card = chosen_card("operator", self.operator, (FITTED,), linear)
         if self.basis != "ambient":
             raise Refusal("An imported operator is studied whole. Set basis to ambient.")
-        return self._narrowed(card)
+        return checked._narrowed(card)
 
 
 class OperatorSettings(ArmDrawSettings, ChosenOperator):

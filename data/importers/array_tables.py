@@ -177,4 +177,4 @@ def _entry_column(lines: Sequence[Record], field: str, is_text: bool) -> np.ndar
         return strings(corpus.transcript(corpus.messages_in(line, field)) for line in lines)
     if is_text:
         return _texts(lines, field)
-    return corpus.metadata_column([line.fields.get(field) for line in lines])
+    return corpus.metadata_column(lines, field)

@@ -44,7 +44,7 @@ class Manifest:
         for key in fields:
             if key not in ("row_id", "prefix_id", "query_id"):
                 name = f"row_{key}" if key in columns else row_variable(key)
-                columns[name] = corpus.metadata_column([row.fields.get(key) for row in self.rows])
+                columns[name] = corpus.metadata_column(self.rows, key)
         return {name: ("row", values) for name, values in columns.items()}
 
     def prefix_texts(self, labels: Sequence[str]) -> np.ndarray:

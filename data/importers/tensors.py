@@ -27,7 +27,9 @@ MOST_PICKLE_BYTES = 2**28  # the part of a .pt file that is not tensors
 Tensor = Any  # a NumPy array or a torch tensor
 
 
-def read_arrays(path: Path, scratch: Path | None = None) -> dict[str, Tensor]:
+def read_arrays(
+    path: Path, scratch: Path | None = None, checked: bool = False
+) -> dict[str, Tensor]:
     """A file's arrays by name; a lone one has the file's. An .npz is unpacked in `scratch`."""
     require_file(path)
     suffix = path.suffix.lower()
@@ -42,7 +44,7 @@ def read_arrays(path: Path, scratch: Path | None = None) -> dict[str, Tensor]:
             return load_file(path)
     if suffix not in TORCH_SUFFIXES:
         raise StoreError(f"{path} is not named {', '.join(SUFFIXES)}. Save it as one of those.")
-    return arrays_in(torch_file(path), path)
+    return arrays_in(torch_file(path, checked), path)
 
 
 def array_files(source: Path) -> list[Path]:

@@ -75,6 +75,13 @@ def test_extra_fields_become_typed_metadata(read):
         np.testing.assert_array_equal(metadata[name][1], values, strict=True)
 
 
+def test_numbers_in_another_spelling_stay_text_with_a_warning(read, caplog):
+    table = "query_id;text;zip;score\n1;x;0012;3\n2;y;7;1,250\n"
+    assert read(queries=("csv", table)).metadata["query_score"][1].tolist() == ["3", "1,250"]
+    (warning,) = caplog.messages
+    assert "line 3: 'score' is '1,250'" in warning
+
+
 def test_json_metadata_may_be_nested_or_missing(read):
     lines = '{"query_id": 1, "text": "x", "tags": ["é"], "p": 1e-9}\n{"query_id": 2, "text": "y"}'
     metadata = read(queries=("jsonl", lines)).metadata

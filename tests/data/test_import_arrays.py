@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 
 import data
 from dashboard.cli import main
-from data.importers import tensors
+from data.importers import saved_arrays, tensors
 from data.importers.arrays import arrays_dataset
 
 RNG = np.random.default_rng(0)
@@ -53,7 +53,8 @@ def save(folder, suffix, arrays):
     ("suffix", "table"),
     [(".npy", "csv"), (".npz", "jsonl"), (".safetensors", "parquet"), (".pt", "tsv")],
 )
-def test_each_format_round_trips(tmp_path, suffix, table):
+def test_each_format_round_trips(tmp_path, monkeypatch, suffix, table):
+    monkeypatch.setattr(saved_arrays, "RENEW_AFTER_BYTES", 100)
     save(tmp_path, suffix, {"acts": X, "answer": Y, "prefix_end": np.tile(ENDS, (2, 1, 1))})
     {
         "csv": TABLE.to_csv,

@@ -195,6 +195,13 @@ def test_q4_and_q5_study_the_imported_operator(of_operator):
     assert found["invariant"]["leakage"].max() < 0.2
 
 
+def test_an_imported_map_is_scored_along_its_own_directions(store, forms):
+    result = core.compute(store, "directions", map="raw", operator="raw", kind="written", **QUICK)
+    top = np.linalg.svd(W)[0][:, 0]
+    expected = r2_score(Y[NEW] @ top, forms["raw"][1](X[NEW]) @ top)
+    assert result["r2"].sel(arm="context", direction=1) == pytest.approx(expected)
+
+
 def test_no_gate_that_needs_refits_passes(of_operator):
     statuses = {g.name: g.status for one in of_operator.values() for g in core.gates_of(one)}
     assert statuses["Stable eigenvalues"] == "fail" and "Permutation null" not in statuses

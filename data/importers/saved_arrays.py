@@ -1,0 +1,60 @@
+"""Large saved arrays, read a few rows at a time in little memory.
+
+A memory map holds on to every page that was read through it, so each is renewed now and then.
+"""
+
+import mmap
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data.importers.tensors import Tensor, dtype_of, read_arrays, values_of
+
+RENEW_AFTER_BYTES = 2**26
+
+
+class ArrayFile:
+    def __init__(self, path: Path, scratch: Path | None) -> None:
+        self.path, self.arrays, self._bytes = path, read_arrays(path, scratch), 0
+
+    def count(self, n_bytes: int) -> None:
+        """Note that so many were read."""
+        self._bytes += n_bytes
+        if self._bytes < RENEW_AFTER_BYTES:
+            return
+        self._bytes = 0
+        maps: list[Any] = [a.base for a in self.arrays.values() if isinstance(a, np.memmap)]
+        for mapping in maps:
+            mapping.madvise(mmap.MADV_DONTNEED)
+        if not maps:  # torch's, which can only be dropped
+            self.arrays = read_arrays(self.path, checked=True)
+
+
+@dataclass(frozen=True)
+class SavedArray:
+    """One of a file's arrays, or the part of it at `index`."""
+
+    file: ArrayFile
+    name: str
+    index: tuple[int | slice, ...] = ()
+
+    def at(self, axis: int, position: int) -> "SavedArray":
+        return SavedArray(self.file, self.name, (*[slice(None)] * axis, position))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._view().shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return dtype_of(self._view())
+
+    def take(self, rows: Any = ...) -> np.ndarray:
+        values = values_of(self._view()[rows])
+        self.file.count(values.nbytes)
+        return values
+
+    def _view(self) -> Tensor:
+        return self.file.arrays[self.name][(*self.index, ...)]
