@@ -79,8 +79,8 @@ class Files:
 
     def _document(self, key: str) -> bytes | None:
         try:
-            content = self.system.cat_file(self._path(key), 0, limits.METADATA_BYTES + 1)
-        except (FileNotFoundError, NotADirectoryError):
+            content = self._head(self._path(key), limits.METADATA_BYTES + 1)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
         if len(content) > limits.METADATA_BYTES:
             raise StoreError(
@@ -88,6 +88,9 @@ class Files:
                 "Keep large values in variables, not in attributes."
             )
         return content
+
+    def _head(self, path: str, size: int) -> bytes:
+        return self.system.head(path, size)
 
     def _each(self, function: Callable[[str], Any], keys: Iterable[str]) -> Iterator[Any]:
         remaining = iter(keys)
@@ -144,6 +147,9 @@ class Website(Files):
 
     def everything(self) -> list[Any]:
         return list(self._each(self._state, (*ROOT_FILES, ".zmetadata")))
+
+    def _head(self, path: str, size: int) -> bytes:
+        return self.system.cat_file(path, 0, size)  # `head` would call a refused login "not found"
 
     def _state(self, key: str) -> State | None:
         try:

@@ -4,7 +4,6 @@ Beside the target lie `.<name>.partial`, the write in progress; `.<name>.old`, a
 being replaced; and `.<name>.lock`, which the system releases when its process dies.
 """
 
-import errno
 import os
 import re
 import shutil
@@ -14,8 +13,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from data.errors import writing
+
 MARK = re.compile(r"\.(.+)\.(partial|old|lock)")
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def beside(path: Path, role: str) -> Path:
@@ -29,7 +29,7 @@ def staged(path: Path) -> Iterator[Path]:
     Writers of one path take turns, and each first clears up after one that was killed.
     """
     stage = beside(path, "partial")
-    with _explaining_a_full_disk(path):
+    with writing(str(path)):
         path.parent.mkdir(parents=True, exist_ok=True)
         with _locked(path):
             _settle(path)
@@ -113,17 +113,3 @@ def _locked(path: Path, timeout: float = -1) -> Iterator[None]:
             yield
         finally:
             lock.unlink(missing_ok=True)  # while it is held; whoever waits then locks a new file
-
-
-@contextmanager
-def _explaining_a_full_disk(path: Path) -> Iterator[None]:
-    """It stays an OSError: after a `Refusal`, a read might go on without what was being written."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in NO_ROOM:
-            raise
-        raise OSError(
-            f"There is no room to write {path} ({error.strerror}), and nothing was lost. Free some "
-            "space, as `eps clean` does, and try again."
-        ) from error

@@ -24,10 +24,11 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
-    from data.errors import Refusal
+    from data.errors import Refusal, writing
 
     try:
-        arguments.run(arguments)
+        with writing("a working file"):
+            arguments.run(arguments)
     except (Refusal, OSError) as refusal:
         print(f"eps: {refusal}", file=sys.stderr)
         return 1
