@@ -97,7 +97,7 @@ def prediction_gates(study: Study) -> list[Gate]:
     """The gates of the `map` setting. Those that rest on a ridge penalty bind ridge alone."""
     if study.settings.map == "ridge":
         return map_gates(study)
-    if name := study.settings.imported_map:
+    if (name := study.settings.map) == study.settings.imported_map:
         return [*source_gates(study, "fail"), *(signal(study, arm, name) for arm in study.arms)]
     kind, gates = study.settings.map, [grouped_folds(study)]
     for arm in study.arms:

@@ -1,7 +1,7 @@
 """The typed settings of reads. Forms, URLs and the command line all parse into these."""
 
 import json
-from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 import pydantic
@@ -31,6 +31,7 @@ class Settings(BaseModel):
     """What every read takes, and all that a shared fit may depend on."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    own_arms: ClassVar[tuple[str, ...]] = ARMS  # of a step that has no setting `arms`
 
     layer: int | None = Field(None, title="Layer", description="By default the headline layer.")
     folds: str = Field(
@@ -102,7 +103,7 @@ class Settings(BaseModel):
                 f"The map '{card.name}' was fitted at layer {layers}, not {self.layer}. "
                 "Choose that layer, or another map."
             )
-        own, wanted = card.arms_at(self.layer), getattr(self, "arms", ("context",))
+        own, wanted = card.arms_at(self.layer), getattr(self, "arms", self.own_arms)
         if not (arms := tuple(arm for arm in wanted if arm in own)):
             raise Refusal(
                 f"The map '{card.name}' reads {' and '.join(own)}, not {' or '.join(wanted)}. "

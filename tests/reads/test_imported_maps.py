@@ -202,6 +202,14 @@ def test_an_imported_map_is_scored_along_its_own_directions(store, forms):
     assert result["r2"].sel(arm="context", direction=1) == pytest.approx(expected)
 
 
+def test_a_map_of_another_arm_is_studied_on_that_arm_alone(saved, tmp_path):
+    store = import_map(saved(dataset()), "bare", [ridge_file(tmp_path)], arm="bare_query")
+    result = core.compute(store, "singular", operator="bare", **QUICK)
+    assert result["arm"].values.tolist() == ["bare_query"]
+    with pytest.raises(Refusal, match="reads bare_query, not context"):
+        Request.of(store, "jensen", map="bare")
+
+
 def test_no_gate_that_needs_refits_passes(of_operator):
     statuses = {g.name: g.status for one in of_operator.values() for g in core.gates_of(one)}
     assert statuses["Stable eigenvalues"] == "fail" and "Permutation null" not in statuses

@@ -36,6 +36,8 @@ AFFINE = ("identity", "ridge")
 
 
 class JensenSettings(DrawSettings, ChosenMap):
+    own_arms = (ARM,)
+
     map: str = Field("mlp", title="Map", description="The context map whose gap is measured.")
 
 
