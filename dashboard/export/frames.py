@@ -102,10 +102,10 @@ def cell_texts(panel: Panel) -> list[str]:
     return [str(text) for mark in panel.marks if mark.kind == "Labels" for text in mark.columns[2]]
 
 
-def least_width(panel: Panel) -> float:
-    """Below this, a panel's data cannot be read."""
+def least_width(panel: Panel, whole: float) -> float:
+    """Below this, a panel's data cannot be read. A narrow figure makes do with less."""
     if panel.shaded is None:
-        return 62.0 if has_rows(panel) else 88.0
+        return min(62.0, 0.22 * whole) if has_rows(panel) else min(88.0, 0.29 * whole)
     columns, texts = len(panel.x.ticks or ()), cell_texts(panel)
     if not texts:
         return min(9.0 * columns, 170.0)
@@ -123,12 +123,14 @@ def fitted_cell(text: str, panel: Panel, width: float) -> str:
 
 
 def row_names(panel: Panel, room: float) -> tuple[str, ...]:
-    """In as many lines as a page has room for. A matrix of many columns numbers its rows."""
+    """In as many lines as a page has room for. They are numbered where a matrix's columns go by
+    number, and where shortening would make two alike."""
     names, type_ = panel.y.names or (), Type.of("ytick.labelsize")
-    if _is_numbered(panel):
-        names = tuple(f"{at}. {name}" for at, name in enumerate(names, 1))
     lines = int(np.clip((MOST_ROWS_HEIGHT / len(names) - 2) // type_.line, 1, 3))
-    return tuple(type_.fitted(name, room, lines) for name in names)
+    fitted = tuple(type_.fitted(name, room, lines) for name in names)
+    if _is_numbered(panel) or len(set(fitted)) < len(set(names)):
+        return tuple(type_.fitted(f"{at}. {name}", room, lines) for at, name in enumerate(names, 1))
+    return fitted
 
 
 def _is_numbered(panel: Panel) -> bool:
@@ -139,7 +141,7 @@ def _is_numbered(panel: Panel) -> bool:
 
 def height_of(panel: Panel, width: float, names: tuple[str, ...]) -> float:
     if not has_rows(panel):
-        return float(np.clip(0.72 * width, 78, 140))
+        return float(np.clip(0.72 * width, 66, 140))
     type_, cells = Type.of("font.size"), set(cell_texts(panel))
     texts = [Type.of("ytick.labelsize").height(name) for name in names]
     texts += [type_.height(fitted_cell(text, panel, width)) for text in cells]

@@ -11,7 +11,7 @@ SPARE_MARKERS = (
     *("circle", "square", "triangle", "diamond", "inverted_triangle", "star"),
     *("plus", "left", "right", "saltire"),
 )
-HATCHES = (None, "//////", "......", "\\\\\\\\\\\\", "xxxxxx")
+HATCHES = (None, "//////", "\\\\\\\\\\\\", "xxxxxx")
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,24 @@ def cues_for(legend: dict[str, LegendEntry], rules: set[str]) -> dict[str, Cue]:
     series = {name: entry for name, entry in legend.items() if name not in rules}
     counts = Counter(shape_of(entry, Cue()) for entry in series.values())
     arms = {look.color: look.marker for look in ARM_LOOKS.values()}
-    used = {entry.marker or arms.get(entry.color) for entry in series.values()}
-    spare = cycle([marker for marker in SPARE_MARKERS if marker not in used] or [None])
+    given = [(one.color, one.marker or arms.get(one.color)) for one in series.values()]
     cues, hatches, seen = dict.fromkeys(legend, Cue()), cycle(HATCHES), set()
+
+    def spare(colour: str) -> str:
+        """The least used of the markers that this colour does not have yet."""
+        uses = Counter(marker for _, marker in given)
+        marker = min(SPARE_MARKERS, key=lambda one: ((colour, one) in given, uses[one]))
+        given.append((colour, marker))
+        return marker
+
     for at, (name, entry) in enumerate(series.items()):
         if counts[shape := shape_of(entry, Cue())] == 1:
             continue
         if entry.marker:
-            cues[name] = Cue(next(spare) if shape in seen else None)
+            cues[name] = Cue(spare(entry.color) if shape in seen else None)
         elif entry.dash:
-            cues[name] = Cue(arms.get(entry.color) or next(spare), phase=(at + 0.5) / len(series))
+            marker = arms.get(entry.color) or spare(entry.color)
+            cues[name] = Cue(marker, phase=(at + 0.5) / len(series))
         else:
             cues[name] = Cue(hatch=next(hatches))
         seen.add(shape)

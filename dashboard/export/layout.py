@@ -8,10 +8,11 @@ from dashboard.export import frames
 from dashboard.export.frames import GAP, Frame, has_rows, label_type, title_type
 from dashboard.export.scales import Scale, range_of
 from dashboard.export.scene import Panel, Scene
+from dashboard.export.style import MOST_HEIGHT
 
 MARGIN = 2.0
 BETWEEN = 7.0
-NAME_SHARES = (0.46, 0.34, 0.22)  # of the width, for the rows' names: the first that fits
+NAME_SHARES = (0.46, 0.34, 0.22)  # of the width, for the rows' names
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,22 @@ def paged(rows: list[Row], room: float) -> list[list[Row]]:
 
 
 def laid_out(scene: Scene, width: float) -> list[Row] | None:
-    """None if even one column is too narrow."""
+    """None if even one column is too narrow. Names get less room where that saves a page."""
     ranges = _ranges(scene)
-    for share in NAME_SHARES:
-        for columns in _column_counts(scene):
-            if grid := _Grid(scene.panels, ranges, columns, width, share * width).solved():
-                return grid
-    return None
+
+    def widest(share: float) -> list[Row] | None:
+        grids = (
+            _Grid(scene.panels, ranges, n, width, share * width) for n in _column_counts(scene)
+        )
+        return next(filter(None, (grid.solved() for grid in grids)), None)
+
+    def pages(rows: list[Row]) -> int:
+        return len(paged(rows, MOST_HEIGHT))
+
+    roomy, tight, least = NAME_SHARES
+    if (first := widest(roomy)) and pages(first) == 1:
+        return first
+    return min(filter(None, [first, widest(tight)]), key=pages, default=None) or widest(least)
 
 
 def _column_counts(scene: Scene) -> list[int]:
@@ -104,7 +114,8 @@ class _Grid:
 
     def solved(self) -> list[Row] | None:
         """Margins depend on the panels' width, which is narrowed until all of it fits."""
-        inner, least = self.width / self.columns, max(map(frames.least_width, self.panels))
+        inner = self.width / self.columns
+        least = max(frames.least_width(panel, self.width) for panel in self.panels)
         while inner >= least:
             starts = range(0, len(self.panels), self.columns)
             rows = [self._row(start, inner) for start in starts]

@@ -72,7 +72,7 @@ def draw_key(sheet: Figure, key: Key, points: Any, top: float) -> None:
     if marker := key.cue.marker or entry.marker:
         point = Line2D([key.x + width / 2], [y], markeredgewidth=0.7, **shared)
         point.set(
-            marker="|" if marker == "dash" else MARKERS[marker],
+            marker="|" if marker == "dash" and not entry.dash else MARKERS[marker],
             markersize=6 if marker in ("dash", "star") else CUE_SIZE + 0.6,
             markerfacecolor=PAPER if entry.hollow else entry.color,
         )

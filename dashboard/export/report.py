@@ -43,7 +43,7 @@ def report(chosen: list[Shown], texts: bool) -> bytes:
     parts = {
         "title": joined([title]),
         "styles": stylesheet(),
-        "bokeh": Resources("inline", components=["bokeh"]).render_js(),
+        "bokeh": ";\n".join(Resources("inline", components=["bokeh"]).js_raw),
         "body": joined(body),
     }
     page = files("dashboard.export").joinpath("report.html").read_text("utf-8")

@@ -85,8 +85,9 @@ def _choices(scale: Scale, axis: Axis) -> Iterator[tuple[list[float], list[str]]
             ticks = [tick for tick in ticks if scale.low <= tick <= scale.high]
             labels = _decimals(ticks, axis.form)
             yield ticks, labels
+    zero = ticks.index(0) if 0 in ticks else 0
     for step in range(1, len(ticks) + 2):
-        yield ticks[::step], labels[::step]
+        yield ticks[zero % step :: step], labels[zero % step :: step]
 
 
 def _on_log(scale: Scale, leads: tuple[int, ...]) -> list[float]:

@@ -43,7 +43,7 @@ LONG_NAMES = [f"a trait with a very long name, that ends in number {n}" for n in
 @pytest.fixture(scope="module")
 def subjects():
     prefix = str(open_store("planted").column("prefix")[0])
-    return {"prefix": prefix, "trait": "maintained", "direction": "written.context.1"}
+    return {"prefix": prefix, "trait": "maintained", "direction": "written.context.1", "row": "0"}
 
 
 @pytest.fixture(scope="module")
