@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run test lint demo bench pins chromium
+.PHONY: run test lint demo bench pins chromium latex
 
 run: .venv/.installed  ## serve the dashboard; pass options as ARGS="my.zarr --port 5007"
 	$(BIN)/eps serve $(ARGS)
 
-test: lint chromium  ## every check; one process per core, with one thread each
+test: lint chromium latex  ## every check; one process per core, with one thread each
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
 
 lint: .venv/.installed-test
@@ -19,16 +19,23 @@ lint: .venv/.installed-test
 demo: .venv/.installed  ## capture the demo store again from its corpus
 	$(BIN)/python scripts/build_demo.py
 
-bench: .venv/.installed-test  ## the ridge fits beside scikit-learn's
-	$(BIN)/python -m benchmarks.ridge $(ARGS)
+bench: .venv/.installed-test chromium  ## every benchmark, or some: ARGS="ridge peers"
+	$(INSTALL) '.[bench]'
+	$(BIN)/python -m benchmarks $(ARGS)
 
 pins:  ## pin what .venv holds now
-	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+	$(BIN)/pip freeze --all --exclude pip --exclude-editable | sed 's/+.*//' > constraints.txt
 
 chromium: .venv/.installed-test
 	@command -v chromium >/dev/null \
 	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq --yes chromium; } \
 	|| $(BIN)/playwright install chromium
+
+latex:  # for the tests that typeset exports, which are skipped without it
+	@command -v pdflatex >/dev/null && command -v pdftotext >/dev/null && kpsewhich booktabs.sty >/dev/null \
+	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq --yes --no-install-recommends \
+		texlive-latex-base texlive-latex-recommended poppler-utils; } \
+	|| echo "pdflatex, booktabs or poppler is missing."
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

@@ -37,7 +37,7 @@ def watch(page: Page, results: str, pictures: Path | None) -> None:
 
     with serving(results) as url:
         page.goto(url)
-        page.locator("nav").wait_for()
+        page.locator("nav[data-filled]").wait_for()
         note("the page")
         page.locator(".card-maps canvas").first.wait_for()
         note("the four maps, drawn")
@@ -46,7 +46,7 @@ def watch(page: Page, results: str, pictures: Path | None) -> None:
         note("nothing left to compute")
         for tab in TABS if pictures else ():
             page.goto(f"{url}?tab={tab}")
-            page.locator("nav").wait_for()
+            page.locator("nav[data-filled]").wait_for()
             while page.locator(".blank").count():
                 page.wait_for_timeout(200)
             page.wait_for_function("Bokeh.documents.every(one => one.is_idle)")

@@ -1,6 +1,6 @@
 """Time and peak memory of each read at default effort, in order, sharing their fits.
 
-python -m benchmarks.reads STORE [READ...] [--results DIR]
+python -m benchmarks.reads STORE [READ...] [--results DIR] [--new-trait]
 
 A read's time includes the shared fits that no earlier read needed. `benchmarks.team_shape` writes
 a large store to run this on.
@@ -8,13 +8,35 @@ a large store to run this on.
 
 import argparse
 import tempfile
+import uuid
+
+import numpy as np
 
 import core
+import data
 from benchmarks.measure import measured
+from data.attach import attach_traits
+
+TRAIT_READS = ("trait-r2", "trait-gain", "cokernel")
 
 
-def compute(store: str, read: str, results: str) -> None:
-    core.compute(store, read, results=results)
+def compute(store: str, read: str, results: str) -> str:
+    result = core.compute(store, read, results=results)
+    return f"R² {result['r2'].values.round(4)}" if read == "maps" else ""
+
+
+def report(store: str, reads: list[str], results: str) -> None:
+    for read in reads:
+        note, seconds, gigabytes = measured(compute, store, read, results)
+        print(f"{read:16}{seconds:8.1f} s {gigabytes:6.1f} GB  {note}", flush=True)
+
+
+def new_trait(store: str, results: str) -> None:
+    opened = data.open_store(store, results)
+    directions = np.random.default_rng().standard_normal((len(opened.layers), opened.dim))
+    attach_traits(opened, {uuid.uuid4().hex[:8]: directions}, results=results)
+    for read in TRAIT_READS:
+        core.compute(store, read, results=results)
 
 
 def main() -> None:
@@ -22,13 +44,20 @@ def main() -> None:
     parser.add_argument("store")
     parser.add_argument("reads", nargs="*")
     parser.add_argument("--results", help="keep the results in this folder")
+    parser.add_argument("--new-trait", action="store_true", help=f"then add one: {TRAIT_READS}")
     arguments = parser.parse_args()
+    opened = data.open_store(arguments.store)
+    able = [
+        name
+        for name, read in core.catalog().items()
+        if not (read.needs_model or read.lacks(opened))
+    ]
     with tempfile.TemporaryDirectory() as scratch:
-        for read in arguments.reads or dict.fromkeys(["maps", *core.catalog()]):
-            _, seconds, gigabytes = measured(
-                compute, arguments.store, read, arguments.results or scratch
-            )
-            print(f"{read:16}{seconds:8.1f} s {gigabytes:6.1f} GB", flush=True)
+        results = arguments.results or scratch
+        report(arguments.store, arguments.reads or list(dict.fromkeys(["maps", *able])), results)
+        if arguments.new_trait:
+            _, seconds, gigabytes = measured(new_trait, arguments.store, results)
+            print(f"{'a new trait':16}{seconds:8.1f} s {gigabytes:6.1f} GB")
 
 
 if __name__ == "__main__":

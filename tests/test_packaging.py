@@ -1,5 +1,9 @@
-"""The three descriptions of the environment say the same thing."""
+"""The descriptions of the environment agree, and the wheel is whole."""
 
+import os
+import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -39,3 +43,28 @@ def test_every_dependency_is_pinned_within_its_range():
         (pin,) = pins[name]
         assert pin.operator == "==" and pin.version in allowed, name
     assert pins["torch"] == "==2.13.0"
+
+
+def test_the_wheel_has_every_file_and_computes_and_exports_away_from_the_checkout(tmp_path):
+    source, site, packages = tmp_path / "source", tmp_path / "site", ("core", "data", "dashboard")
+    for package in packages:
+        shutil.copytree(ROOT / package, source / package, ignore=lambda *_: ["__pycache__"])
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    install = ["install", "--no-deps", "--no-build-isolation", "--no-compile", "--target", site]
+    subprocess.run([sys.executable, "-m", "pip", *install, source], check=True)
+
+    def files(root):
+        return {file.relative_to(root) for name in packages for file in (root / name).rglob("*")}
+
+    assert files(site) == files(source)
+    script = f"""
+import dashboard.cli, data
+assert dashboard.cli.__file__.startswith({str(site)!r})
+assert str(data.open_store("demo").path).startswith({str(site)!r})
+assert dashboard.cli.main(["compute", "demo", "variance"]) == 0
+assert dashboard.cli.main(["export", "demo", "variance", "--out", "paper"]) == 0
+"""
+    away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    subprocess.run([sys.executable, "-c", script], check=True, **away)
+    assert (tmp_path / "paper" / "variance.pdf").read_bytes().startswith(b"%PDF")

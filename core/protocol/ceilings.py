@@ -72,6 +72,8 @@ def group_ceilings(held: HeldOut, codings: dict[str, np.ndarray]) -> dict[str, t
     The effects' variances come from equating each sum of squares between groups, and the total,
     to its expectation under crossed random effects.
     """
+    if not codings:
+        return {}
     codes = [np.unique(coding[held.rows], return_inverse=True)[1] for coding in codings.values()]
     sums = [held.study.device.zeros(int(code.max()) + 1, held.study.store.dim) for code in codes]
     start = 0

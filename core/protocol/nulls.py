@@ -95,10 +95,11 @@ class Shuffled:
     def products(self, inputs: Inputs, rows: np.ndarray) -> Array:
         """Σ (xᵢ, 1) vᵢᵀ over `rows`: (inputs.dim + 1, draws · k), with the plain sum last."""
         total = Device.of(self.values).zeros(inputs.dim + 1, self.dim)
-        by_input = rows[np.argsort(inputs.entry[rows], kind="stable")]
+        distinct, inverse = inputs.distinct(np.sort(rows))
+        by_input = np.sort(rows)[np.argsort(distinct[inverse], kind="stable")]
         for batch in batches(by_input, max(inputs.dim, self.dim)):
             distinct, inverse = inputs.distinct(batch)
-            sums = self.take(batch)
+            sums = self.take(distinct if len(distinct) == len(batch) else batch)
             if len(distinct) < len(batch):
                 sums = sum_by(sums, inverse, len(distinct))
             total[:-1] += inputs.take(distinct).T @ sums
@@ -133,7 +134,7 @@ def _refit_scores(study: Study, arm: str, shuffled: Shuffled) -> np.ndarray:
         cross = fit.loadings.T @ (product[:-1] - fit.mean_x[:, None] * product[-1])
         weights = fit.loadings @ (cross / (fit.spectrum + fit.penalty)[:, None])
         sums = np.zeros((3, shuffled.dim))
-        for rows in batches(split.test[fold], max(inputs.dim, shuffled.dim)):
+        for rows in batches(np.sort(split.test[fold]), max(inputs.dim, shuffled.dim)):
             truth, (distinct, inverse) = shuffled.take(rows), inputs.distinct(rows)
             predicted = (inputs.take(distinct) - fit.mean_x) @ weights + product[-1] / fit.n
             terms = ((truth - predicted[device.put(inverse)]) ** 2, truth**2, truth)

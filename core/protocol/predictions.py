@@ -97,7 +97,8 @@ def predicted(study: Study, arm: str, kind: str) -> Pieces:
     runs = []
     for fold, test in enumerate(study.split.test):
         distinct, inverse = inputs.distinct(test)
-        index[test] = written + inverse
+        index[test] = written + np.argsort(np.argsort(distinct))[inverse]
+        distinct = np.sort(distinct)
         written += len(distinct)
         runs += [(fold, rows) for rows in batches(distinct, inputs.dim)]
     map_of = lru_cache(2)(maps.__getitem__)

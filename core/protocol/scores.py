@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -81,7 +81,7 @@ class HeldOut:
             study.device,
             hash(self.rows.tobytes()),
         )
-        return study.remember(key, lambda: study.answers.mean(self.rows))
+        return study.remember(key, lambda: study.answers.mean(np.sort(self.rows)))
 
     def blocks(
         self, only: np.ndarray | None = None
@@ -89,22 +89,31 @@ class HeldOut:
         """(fold, rows, truth, prediction): both less the scored rows' mean, and projected on the
         fold's `basis`. With `only`, just the scored rows that are among those."""
         for fold, basis in enumerate(answer_bases(self.study, self._whole)):
-            yield from self._fold_blocks(fold, basis, only)
+            test = self.split.test[fold]
+            chosen = test if only is None else test[np.isin(test, only)]
+            yield from self._fold_blocks(fold, basis, chosen)
 
     def map(self, function: Callable[[int, Array, Array], T]) -> list[T]:
-        """`function` of each block's fold, truth and prediction, several folds at a time."""
+        """`function` of each block's fold, truth and prediction, several folds at a time. A fold's
+        rows come by rising position, which a store on disk gives fastest."""
+        bases = answer_bases(self.study, self._whole)
 
-        def of_fold(fold: tuple[int, Array | None]) -> list[T]:
-            return [function(fold[0], *pair) for _, _, *pair in self._fold_blocks(*fold)]
+        def of_fold(fold: int) -> list[T]:
+            blocks = self._fold_blocks(fold, bases[fold], np.sort(self.split.test[fold]))
+            return [function(fold, *pair) for _, _, *pair in blocks]
 
-        folds = list(enumerate(answer_bases(self.study, self._whole)))
-        return [value for values in self.study.map(of_fold, folds) for value in values]
+        return [one for own in self.study.map(of_fold, range(len(bases))) for one in own]
+
+    def per_row(self, function: Callable[[int, Array, Array], Any]) -> list[np.ndarray]:
+        """`map` of a function that gives host arrays with an entry per row, joined as `rows` is."""
+        mapped = np.concatenate([np.sort(test) for test in self.split.test])
+        order = np.argsort(mapped)[np.argsort(np.argsort(self.rows))]
+        return [np.concatenate(parts)[order] for parts in zip(*self.map(function), strict=True)]
 
     def _fold_blocks(
-        self, fold: int, basis: Array | None, only: np.ndarray | None = None
+        self, fold: int, basis: Array | None, chosen: np.ndarray
     ) -> Iterator[tuple[int, np.ndarray, Array, Array]]:
-        predict, test = self._predict(fold), self.split.test[fold]
-        chosen = test if only is None else test[np.isin(test, only)]
+        predict = self._predict(fold)
         for rows, truth in self.study.answers.blocks(chosen):
             truth -= self.centre
             pair = [truth, predict(rows) - self.centre]
@@ -114,8 +123,9 @@ class HeldOut:
     @cached_property
     def errors(self) -> Errors:
         """Summed over all dimensions."""
-        parts = self.map(lambda _, y, guess: (squared_norms(y - guess), squared_norms(y)))
-        return Errors(*map(np.concatenate, zip(*parts, strict=True)))
+        return Errors(
+            *self.per_row(lambda _, y, guess: (squared_norms(y - guess), squared_norms(y)))
+        )
 
     def errors_among(self, rows: np.ndarray) -> Errors:
         """Of the scored rows that are among `rows`, with SST about their own mean."""
@@ -141,7 +151,7 @@ class HeldOut:
             return [to_numpy(y @ along).astype(np.float64) for y in pair]
 
         if self._projection is None or self._projection[0] is not directions:
-            truth, predicted = map(np.concatenate, zip(*self.map(project), strict=True))
+            truth, predicted = self.per_row(project)
             self._projection = directions, truth, predicted
         return self._projection[1:]
 

@@ -1,0 +1,48 @@
+"""Run every benchmark of speed and memory, or the named ones: about two hours on two cores.
+
+python -m benchmarks [NAME...]
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+
+# Each is a list of commands: a module of this folder and its arguments.
+SUITE = {
+    "ridge": [
+        "ridge",
+        "ridge --rows 3000 --dim 576",
+        "ridge --rows 2000 --dim 8192",
+        "ridge --rows 200000 --dim 128",
+    ],
+    "peers": ["peers", "peers --rows 1500 --dim 32", "peers --rows 12000 --dim 512"],
+    "reads": [
+        "reads demo",
+        "team_shape {scratch}/big.zarr",
+        "reads {scratch}/big.zarr --results {scratch}/results --new-trait",
+        "dashboard {scratch}/big.zarr {scratch}/results",
+    ],
+    "many_rows": ["many_rows"],
+    **{
+        name: [name]
+        for name in ("first_start", "latency", "importing", "export", "geometry", "capture")
+    },
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(SUITE))
+    names = parser.parse_args().names or SUITE
+    if unknown := set(names) - set(SUITE):
+        parser.error(f"there is no {unknown.pop()}; choose from {', '.join(SUITE)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        for command in (command for name in names for command in SUITE[name]):
+            module, *arguments = (word.format(scratch=scratch) for word in command.split())
+            print(f"\n$ python -m benchmarks.{command}", flush=True)
+            subprocess.run([sys.executable, "-m", f"benchmarks.{module}", *arguments], check=True)
+
+
+if __name__ == "__main__":
+    main()
