@@ -8,7 +8,11 @@ from dashboard.figures import arm_phrase, listed
 from dashboard.figures.kit.card import LAYERS, Content
 from dashboard.figures.kit.words import pooling_note
 
-_OF_THE_SCREEN = re.compile(r"\b(hover|click|drag)", re.IGNORECASE)
+
+def note_without(note: str, gestures: str) -> str:
+    """A card's note, less the sentences about what its reader cannot do."""
+    sentences = re.split(r"(?<=\.) (?=[A-Z])", note)
+    return " ".join(one for one in sentences if not re.search(rf"(?i)\b({gestures})", one))
 
 
 def footnote_of(contents: list[Content]) -> str:
@@ -35,7 +39,6 @@ def _by_name(gates: list[Gate]) -> dict[str, list[Gate]]:
 def caption_of(contents: list[Content]) -> str:
     """The question, the card's answer, how to read the figure, and what qualifies it."""
     main = contents[0]
-    sentences = re.split(r"(?<=\.) (?=[A-Z])", main.card.note) if main.result is not None else []
     gates = [gate for content in contents for gate in core.gates_of(content.whole)]
     binding = [gate for content in contents for gate in content.withheld_by]
     troubled = {
@@ -46,7 +49,7 @@ def caption_of(contents: list[Content]) -> str:
         _subject(main),
         main.card.asks,
         main.reading(),
-        *(sentence for sentence in sentences if not _OF_THE_SCREEN.search(sentence)),
+        None if main.result is None else note_without(main.card.note, "hover|click|drag"),
         _source(main) if len(contents) == 1 else None,
         pooling_note(main.whole.attrs["pooling"]),
         footnote_of(contents),

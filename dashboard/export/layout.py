@@ -176,7 +176,7 @@ def _frame(
         height=height,
         x=x,
         y=y,
-        title=title_type().fitted(panel.title, width + GAP, 3),
+        title=title_type().fitted(panel.title, width + GAP, 5),
         xlabel=label_type().fitted(panel.x.label, width + GAP),
         ylabel=label_type().fitted(panel.y.label, height + 2 * GAP),
         turned=turned,

@@ -120,5 +120,5 @@ def _explained(invalid: pydantic.ValidationError) -> str:
         return f"{where}there is no key {key!r}. Choose from: {keys}. Settings go under `settings`."
     if error["type"] == "missing":
         return f"{where}`{key}` is missing. Add it."
-    rule = "use letters, digits, - and _" if key == "name" else error["msg"]
+    rule = "use ASCII letters, digits, - and _" if key == "name" else error["msg"]
     return f"{where}{key} cannot be {error['input']!r}: {rule}."

@@ -10,6 +10,7 @@ from bokeh.resources import Resources
 
 from core.reads import QUESTIONS as QUESTION_ORDER
 from dashboard.choices import spelt
+from dashboard.export.captions import note_without
 from dashboard.export.exhibit import Shown
 from dashboard.figures import Figure, listed
 from dashboard.figures.kit.card import Content
@@ -18,7 +19,7 @@ from dashboard.pages.card import card_frame, draw
 from dashboard.pages.markup import Markup, figure_slot, fold, joined, stylesheet, tag
 from dashboard.pages.question import QUESTIONS
 
-HEADINGS = {"foundation": ("The four maps", "How well does each input predict the answer?")} | {
+HEADINGS = {"foundation": ("The maps", "The four maps")} | {
     name: (label, question) for name, (label, question, _) in QUESTIONS.items()
 }
 LEFT_OUT = "(text left out)"
@@ -60,8 +61,9 @@ def _section(question: str, chosen: list[Shown], texts: bool) -> Markup:
 
 
 def _card(shown: Shown, texts: bool) -> Markup:
-    content = shown.content
-    drawn = draw(_without_hover_texts(content) if content.card.quotes and not texts else content)
+    card = shown.content.card
+    content = replace(shown.content, card=replace(card, note=note_without(card.note, "click|drag")))
+    drawn = draw(_without_hover_texts(content) if card.quotes and not texts else content)
     figure = drawn.figure and figure_slot(_renumbered(drawn.figure, shown.name), drawn.height)
     sources = (_provenance(one) for one in (content, *shown.others))
     foot = tag("footer", drawn.gates, tag("div.tools", fold("provenance", "Provenance", *sources)))

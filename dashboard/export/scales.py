@@ -87,7 +87,9 @@ def _choices(scale: Scale, axis: Axis) -> Iterator[tuple[list[float], list[str]]
             yield ticks, labels
     zero = ticks.index(0) if 0 in ticks else 0
     for step in range(1, len(ticks) + 2):
-        yield ticks[zero % step :: step], labels[zero % step :: step]
+        for first in (zero % step, zero, 0):  # through 0 if two ticks can
+            if len(ticks[first::step]) > 1 or step >= len(ticks):
+                yield ticks[first::step], labels[first::step]
 
 
 def _on_log(scale: Scale, leads: tuple[int, ...]) -> list[float]:

@@ -96,6 +96,7 @@ CARDS = [
         draw=_among_answers,
         reading=_reading,
         table=_nearest,
+        quotes=True,
         note="Small coloured points are refits. Distances are over all dimensions, in answer "
         "radii: the root-mean-square distance of an answer from the mean.",
         order=80,

@@ -29,10 +29,11 @@ from data import open_store
 
 pytestmark = pytest.mark.xdist_group("dashboard")
 
+# Those that need a language model or an imported map are printed where those are tested.
 EVERY_CARD = {
     name: card
     for name, card in (cards() | drilldowns()).items()
-    if not core.catalog()[card.read].needs_model
+    if not core.catalog()[card.read].needs_model and name != "ladder-imported"
 }
 # Those that draw a stated function of their result, such as a share of a sum or a contour.
 DERIVED = {"chain", "dependence", "eigen", "facts-operators", "frame", "jensen-directions"}
@@ -47,10 +48,25 @@ def subjects():
 
 
 @pytest.fixture(scope="module")
-def shown(planted_results):
-    """shown(name) is that card of `planted`, or of `results` in its place."""
+def results(planted_results, own_store):
+    """Those of `planted`, filled in where it has no texts, no lengths and one grouping only."""
+    maps, jensen = planted_results["maps"], planted_results["jensen"]
+    groupings = maps[["r2", "r2_unseen"]].to_dataarray("grouping")
+    lengths = {
+        name.replace("spread", "length"): jensen[name] for name in jensen if "spread" in name
+    }
+    return planted_results | {
+        "audit": core.compute(own_store, "audit"),
+        "maps": maps.assign(r2_by_grouping=groupings.assign_coords(grouping=["content", "id"])),
+        "jensen": jensen.assign(lengths),
+    }
 
-    def show(name, results=planted_results):
+
+@pytest.fixture(scope="module")
+def shown(results):
+    """shown(name) is that card of these results, or of others in their place."""
+
+    def show(name, results=results):
         further = {read.replace("-", "_"): result for read, result in results.items()}
         return Shown(name, cards()[name].of(results[cards()[name].read], further))
 
@@ -103,10 +119,8 @@ def test_each_card_prints_in_every_format_beside_its_results_own_values(name, sh
     if about := EVERY_CARD[name].about:
         exhibit = replace(export.figure("planted", f"{name}:{subjects[about]}"), style=COARSE)
         assert draw(exhibit.shown.content).figure
-    elif shown(name).content.applies:
-        exhibit = Exhibit.of(shown(name), style=COARSE)
     else:
-        return
+        exhibit = Exhibit.of(shown(name), style=COARSE)
     files = exhibit.files("pdf") | exhibit.figure_files("svg") | exhibit.figure_files("png")
     stem, content = exhibit.shown.name, exhibit.shown.content
     assert b"/FontFile2" in files[f"{stem}.pdf"] and b"/Type3" not in files[f"{stem}.pdf"]
