@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import xarray as xr
@@ -13,6 +12,7 @@ from core.protocol.study import Progress, Study, no_progress
 from core.reads import read_named
 from data import Store, StoreError, attachments, open_store
 from data.bank import Bank
+from data.location import Location
 
 StoreLike = Store | str | os.PathLike[str]
 BankLike = Bank | str | os.PathLike[str] | None
@@ -22,7 +22,7 @@ BankLike = Bank | str | os.PathLike[str] | None
 class Request:
     """Checked against its store, hashable, and small enough to send to a worker."""
 
-    store_path: Path
+    store_path: Location
     store_name: str
     read_name: str
     settings: Settings
@@ -68,9 +68,7 @@ class Request:
         return self.read.find(self.study())
 
     def compute(self, progress: Progress = no_progress) -> xr.Dataset:
-        study = self.study(progress)
-        study.store.check_tables()
-        return self.read(study)
+        return self.read(self.study(progress))
 
 
 def compute(

@@ -34,7 +34,6 @@ class Planned:
 def plan(request: Request, topic: str, run_id: str) -> list[Planned]:
     """Hash the store, and list what the request still needs, each task after its inputs."""
     study = request.study(_reporter(topic, run_id))
-    study.store.check_tables()
     missing: dict[str, Planned] = {}
     large = study.store.n_rows * study.store.dim * max(study.store.dim, 256) > LARGE_PRODUCT
 

@@ -12,6 +12,7 @@ from core.jobs.request import Request
 from core.protocol.folds import PLURAL
 from dashboard.choices import spelt
 from dashboard.figures import (
+    NULL,
     Card,
     Figure,
     arm_phrase,
@@ -48,7 +49,9 @@ def labels_of(first: Request, second: Request) -> tuple[str, str]:
 def _said(name: str, value: Any) -> str:
     if name == "filter":
         return (
-            f"filtered by {listed(dict.fromkeys(one[0] for one in value))}" if value else "all rows"
+            f"filtered by {listed(sorted({one.variable for one in value}))}"
+            if value
+            else "all rows"
         )
     return value if name == "store" else f"{name} {spelt(value)}"
 
@@ -141,7 +144,9 @@ def difference(paired: xr.Dataset, labels: Sequence[str]) -> Content:
 
 def _difference(result: xr.Dataset, labels: Sequence[str]) -> Figure:
     label = f"Difference in held-out R² ({labels[1]}, less {labels[0]})"
-    return dots(result["difference"], label, interval=result["difference_interval"]) * rule(x=0)
+    return dots(result["difference"], label, interval=result["difference_interval"]) * rule(
+        x=0, look=NULL.named("No difference", dash="solid")
+    )
 
 
 def _difference_reading(result: xr.Dataset) -> str:

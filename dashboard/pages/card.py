@@ -96,9 +96,10 @@ def draw(content: Content, lead: Markup | None = None) -> Drawn:
     item, height = None, 0
     if figure is not None:
         above.append(legend(figure))
-        notes = card.note, pooling_note(result.attrs["pooling"])
-        below += [tag("p.note", note) for note in notes if note]
         item, height = rendered(figure)
+    if figure is not None or rows is not None:
+        notes = card.note, pooling_note(result.attrs["pooling"]) if item else None
+        below += [tag("p.note", note) for note in notes if note]
     return Drawn(joined(above), item, height, joined(below), gates.gate_list(core.gates_of(result)))
 
 

@@ -1,6 +1,6 @@
 """HTML in which all text is escaped, unless it was itself made here."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 from html import escape
 from pathlib import Path
@@ -75,28 +75,7 @@ def stylesheet() -> str:
     return "".join(sheet.read_text() for sheet in sheets)
 
 
-def pane(*parts: Any, **options: Any) -> pn.pane.HTML:
-    """The only way in which text reaches a page."""
-    options = {"sizing_mode": "stretch_width", "margin": 0} | options
-    return pn.pane.HTML(joined(parts), disable_math=True, stylesheets=[stylesheet()], **options)
-
-
-def box(classes: str, *parts: Any, across: bool = False) -> Any:
-    """A container that the style sheet lays out by its classes."""
-    return (pn.Row if across else pn.Column)(
-        *parts,
-        css_classes=classes.split(),
-        stylesheets=[stylesheet()],
-        sizing_mode="stretch_width",
-        margin=0,
-    )
-
-
-def button(label: str, action: Callable[[], Any], **options: Any) -> pn.widgets.Button:
-    return pn.widgets.Button(
-        label=label,
-        on_click=lambda _: action(),
-        stylesheets=[stylesheet()],
-        margin=(8, 0, 4, 0),
-        **options,
-    )
+def box(classes: str, *parts: Any) -> pn.Column:
+    """Panel objects, one beneath the other, which the style sheet knows by these classes."""
+    room = {"sizing_mode": "stretch_width", "margin": 0}
+    return pn.Column(*parts, css_classes=classes.split(), stylesheets=[stylesheet()], **room)

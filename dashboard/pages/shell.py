@@ -78,8 +78,10 @@ class Shell:
                 await asyncio.sleep(POLL_SECONDS)
                 await tab.refresh()
         except Exception as error:
-            self._notices = [explained(error)]
+            self._notices, self._tab = [explained(error)], None
+            self._body.objects = []  # or another view's numbers would stand under this one's URL
             self._show_controls()
+            self._show_bar()
 
     def _parsed(self, search: str) -> tuple[View, list[str]]:
         """Against the store as it is on disk now."""
