@@ -67,7 +67,7 @@ def read_records(path: Path, *keys: str, keyless: bool = False) -> list[Record]:
     readers = {".jsonl": _jsonl, ".ndjson": _jsonl, ".parquet": _parquet}
     if path.suffix.lower() not in SUFFIXES:
         raise StoreError(f"{path} is not named .jsonl, .csv, .tsv or .parquet. Save it as one.")
-    records, names = [], set()
+    records, names = [], set[str]()
     try:
         if path.stat().st_size > MOST_BYTES:
             raise StoreError(f"{path} is over {MOST_BYTES >> 30} GiB. Leave out its longest texts.")

@@ -19,7 +19,7 @@ def arrays(given: Namespace) -> None:
     named = {"row": given.table, "prefix": given.prefixes, "query": given.queries}
     tables = {table: path for table, path in named.items() if path}
     # An .npz is unpacked beside the store, as the system's temporary folder may be in memory.
-    scratch = next(folder for folder in given.out.resolve().parents if folder.is_dir())
+    scratch = next(folder for folder in _free(given).parents if folder.is_dir())
     rename = dict(given.rename)
     _write(given, lambda: arrays_dataset(given.source, given.layers, tables, rename, scratch))
 
@@ -109,9 +109,9 @@ def _attached(store: "Store", variable: str, message: str) -> None:
 
 
 def _free(given: Namespace) -> Path:
-    from data.write import refuse_to_overwrite
+    from data.write import local_path, refuse_to_overwrite
 
-    refuse_to_overwrite(out := given.out.resolve(), given.overwrite)
+    refuse_to_overwrite(out := local_path(given.out), given.overwrite)
     return out
 
 

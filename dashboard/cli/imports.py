@@ -76,7 +76,7 @@ def _kind(kinds: argparse._SubParsersAction, name: str, words: str, run: Run, **
 
 def _new_store(kinds: argparse._SubParsersAction, name: str, words: str, run: Run) -> Any:
     add = _kind(kinds, name, words, run)
-    add("--out", required=True, type=_path, metavar="STORE", help="the store to write")
+    add("--out", required=True, metavar="STORE", help="the store to write")
     add("--overwrite", action="store_true", help="replace a store that is already at --out")
     return add
 

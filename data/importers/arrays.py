@@ -1,5 +1,6 @@
 """Anyone's arrays of states, with tables of ids, texts and metadata, as a lazy store Dataset."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -35,9 +36,15 @@ def arrays_dataset(
     held = _layers(arrays, layers, source)
     states = _states(arrays, held, source)
     n_rows, width = states["context"][0].shape
+    if not n_rows * width:
+        raise StoreError(f"{source}: 'context' is empty. Save it again, with its states.")
     limits.check_sizes({"row": n_rows, "dim": width}, str(source))
     others = {n: a for n, a in arrays.items() if not STATE.fullmatch(n) and n not in LAYER_LISTS}
-    columns = {n: a.take() for n, a in others.items() if a.shape == (n_rows,)}
+    columns = {
+        n: a.take()
+        for n, a in others.items()
+        if a.shape == (n_rows,) and a.dtype.kind in "fiubOSUM"
+    }
     joined = Tables(table_files(source, tables or {}), columns, rename, n_rows)
     variables = joined.variables()
     for name, per_layer in states.items():
@@ -71,7 +78,7 @@ def _layers(
 ) -> list[int]:
     """As they are given, or listed beside the states, or else as the arrays are named."""
     lists = [arrays[name] for name in LAYER_LISTS if name in arrays]
-    limits.check_sizes({"layer": max((np.prod(a.shape) for a in lists), default=1)}, str(source))
+    limits.check_sizes({"layer": max((math.prod(a.shape) for a in lists), default=1)}, str(source))
     listed = lists[0].take().ravel().tolist() if lists else None
     if given and listed and list(given) != listed:
         raise StoreError(f"{source} lists the layers {listed}, not {list(given)}. Omit --layers.")

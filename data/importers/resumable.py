@@ -84,9 +84,7 @@ def _prepare(dataset: xr.Dataset, states: list[str], work: Path) -> dict[str, st
 def _verify(work: Path, name: str) -> None:
     """The source was checked as it was read, so a fault here is one of the work folder."""
     try:
-        written = Store(work / "store", name)
-        written.check_tables()
-        written.verify()
+        Store(work / "store", name).verify()
     except StoreError as fault:
         (work / "journal").unlink()
         raise StoreError(

@@ -8,8 +8,9 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ SUFFIXES = (".npy", ".npz", ".safetensors", *TORCH_SUFFIXES)
 MOST_INFLATION = 50
 FREE_INFLATION_BYTES = 2**28
 MOST_ARRAYS = 20_000
+MOST_SHARING = 4  # values in a .pt file for each of its bytes
 MOST_PICKLE_BYTES = 2**28  # the part of a .pt file that is not tensors
 
 Tensor = Any  # a NumPy array or a torch tensor
@@ -84,7 +86,8 @@ def values_of(tensor: Tensor) -> np.ndarray:
     if isinstance(tensor, np.ndarray):
         return tensor.astype(tensor.dtype.newbyteorder("="), copy=False)
     narrow = str(tensor.dtype).startswith(("torch.bfloat", "torch.float8"))
-    return (tensor.float() if narrow else tensor).detach().numpy()
+    with chunks.decoding(f"A tensor of {tensor.dtype}"):
+        return (tensor.float() if narrow else tensor).detach().numpy()
 
 
 def dtype_of(tensor: Tensor) -> np.dtype:
@@ -92,18 +95,23 @@ def dtype_of(tensor: Tensor) -> np.dtype:
     return values_of(tensor[:0] if tensor.ndim else tensor).dtype
 
 
-def mapped(path: Path, what: str = "") -> np.ndarray:
-    """A memory map, which can hold no Python object, and so unpickles nothing."""
-    with chunks.decoding(what or str(path)):
-        try:
-            return np.lib.format.open_memmap(path, mode="r")
-        except ValueError as error:
-            if "Python objects" not in str(error):
-                raise
-    raise StoreError(
-        f"{what or path} holds pickled objects, which are never read. Save numbers as numbers, "
-        "and text in a table."
-    )
+def mapped(path: Path) -> np.ndarray:
+    """An .npy file as a memory map."""
+    with chunks.decoding(str(path)), path.open("rb") as file:
+        return _mapped(file, str(path))
+
+
+def _mapped(file: IO[bytes], what: str) -> np.ndarray:
+    npy = np.lib.format
+    is_first = npy.read_magic(file) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+    shape, by_column, dtype = read_header(file)
+    if dtype.hasobject:
+        raise StoreError(
+            f"{what} holds pickled objects, which are never read. Save numbers as numbers, and "
+            "text in a table."
+        )
+    return np.memmap(file, dtype, "r", file.tell(), shape, "F" if by_column else "C")
 
 
 def load_tensors(path: Path, fields: Sequence[str] = ()) -> dict[str, Any]:
@@ -115,16 +123,16 @@ def load_tensors(path: Path, fields: Sequence[str] = ()) -> dict[str, Any]:
 
 
 def _npz(path: Path, scratch: Path | None) -> dict[str, np.ndarray]:
-    """Each member is unpacked to a file that lasts only as long as its map."""
+    """Each member is unpacked to an unnamed file, which lasts only as long as its map."""
     arrays = {}
     with chunks.decoding(str(path)), zipfile.ZipFile(path) as archive:
         _check_archive(archive, path)
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
-            with tempfile.NamedTemporaryFile(dir=scratch) as file, archive.open(member) as packed:
+            with tempfile.TemporaryFile(dir=scratch) as file, archive.open(member) as packed:
                 shutil.copyfileobj(packed, file)
-                file.flush()
-                arrays[name] = mapped(Path(file.name), f"'{name}' in {path}")
+                file.seek(0)
+                arrays[name] = _mapped(file, f"'{name}' in {path}")
     return arrays
 
 
@@ -157,7 +165,7 @@ def torch_file(path: Path, checked: bool = False) -> Any:
                 f"{path} is damaged, or holds more than tensors, numbers and text. "
                 "Save it again with only those."
             ) from None
-        _check_backed(saved, path, path.stat().st_size)
+        _check_backed(saved, path)
     return saved
 
 
@@ -179,14 +187,22 @@ def _check_torch_archive(path: Path) -> None:
             raise StoreError(f"{path} is damaged: a checksum fails. Restore it from a copy.")
 
 
-def _check_backed(saved: Any, path: Path, most_values: int) -> None:
-    """A sparse or expanded tensor can claim any size. Looks as deep as any importer reads."""
-    outer = list(saved.values()) if isinstance(saved, dict) else [saved]
-    inner = [value for part in outer if isinstance(part, dict) for value in part.values()]
-    for tensor in (value for value in [*outer, *inner] if hasattr(value, "layout")):
-        plain = str(tensor.layout) == "torch.strided" and not tensor.is_quantized
-        if not plain or tensor.is_meta or tensor.numel() > most_values:
+def _check_backed(saved: Any, path: Path) -> None:
+    """A sparse or expanded tensor, or one value under many names, can claim any size. Looks as
+    deep as any importer reads."""
+    room, top = (
+        MOST_SHARING * path.stat().st_size,
+        saved if isinstance(saved, dict) else {"": saved},
+    )
+    inner = (value for part in top.values() if isinstance(part, dict) for value in part.values())
+    for value in chain(top.values(), inner):
+        room -= len(value) if isinstance(value, list | tuple) else 1
+        plain = True
+        if hasattr(value, "layout"):
+            plain = str(value.layout) == "torch.strided" and not value.is_meta
+            room -= value.numel()
+        if not plain or room < 0:
             raise StoreError(
-                f"{path} holds a sparse, quantised or expanded tensor of shape "
-                f"{tuple(tensor.shape)}. Save it as a plain, contiguous one."
+                f"{path} holds a sparse or expanded tensor, or many copies of one. Save each as a "
+                "plain, contiguous tensor."
             )

@@ -130,6 +130,7 @@ def test_prefixes_follow_their_own_table_and_ids_may_be_arrays(tmp_path):
     ("arrays", "table", "message"),
     [
         ({"context": None}, "", "--rename NAME=context"),
+        ({"context": X[:0]}, "", "is empty"),
         ({"answer": Y[:5]}, "", "'answer' has 5 entries"),
         ({"answer": Y[..., :3]}, "", "width 3"),
         ({"answer": Y.astype(int)}, "", "floating-point"),
@@ -178,6 +179,7 @@ def compressed_torch_file(path):
         ("a.npz", lambda path: np.savez_compressed(path, a=np.zeros(2**18)), "unpack to"),
         ("a.pt", lambda path: torch.save(torch.ones(1).expand(10**6, 10**6), path), "expanded"),
         ("a.pt", lambda path: torch.save({"a": torch.eye(2).to_sparse()}, path), "sparse"),
+        ("a.pt", lambda path: torch.save(dict.fromkeys(range(99), [1] * 999), path), "copies"),
         ("a.pt", compressed_torch_file, "has been compressed"),
         ("a.safetensors", lambda path: path.write_bytes(b"\xff" * 64), "cannot be read"),
     ],

@@ -33,7 +33,8 @@ class LadderSettings(ArmDrawSettings):
     def fitted_to(self, store: Store) -> Self:
         cards, names = maps_of(store), self.imported
         if names is None:
-            names = tuple(n for n in cards if set(self.arms) & set(cards[n].arms_at(self.layer)))
+            sites = {(arm, self.layer) for arm in self.arms}
+            names = tuple(name for name, card in cards.items() if sites & set(card.sites))
         chosen = tuple(sorted(set(names) - {""}))
         for name in chosen:
             self._narrowed(chosen_card("imported", name, (), cards))
