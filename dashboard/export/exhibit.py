@@ -142,6 +142,7 @@ class Exhibit:
             "caption": self.caption,
             "latex": latex.include_line([f"{s}.{form}" for s in self._stems()], self.printed.width),
             "latex_table": None if self.table is None else rf"\input{{{name}.table.tex}}",
+            "files": [*(f"{stem}.{form}" for stem in self._stems()), *self.table_files()],
             "width": self.printed.width,
             **_provenance(main.whole),
             "withheld_by": [asdict(gate) for one in self.contents for gate in one.withheld_by],

@@ -5,6 +5,7 @@ import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from dashboard.export.exhibit import MADE_BY, Files
 from dashboard.export.latex import definitions
@@ -27,7 +28,10 @@ def write_figures(files: Files, folder: Path) -> list[Path]:
     _check_places([*files, MACROS], folder)
     with chunks.staged(folder / MACROS) as stage:
         stage.write_bytes(_macros(files, folder))
+        outdated = _outdated(files, folder)
         _replace(files, folder)
+        for path in outdated:
+            path.unlink()
     return [folder / name for name in [*files, MACROS]]
 
 
@@ -67,7 +71,7 @@ def _macros(files: Files, folder: Path) -> bytes:
     sidecars |= {name: content for name, content in files.items() if name.endswith(".json")}
     macros: dict[str, str] = {}
     for name in sorted(sidecars):
-        own = _macros_in(sidecars[name])
+        own = _said(sidecars[name]).get("macros", {})
         if shared := sorted(own.keys() & macros.keys()):
             raise Refusal(
                 f"{name} and another figure in {folder} both define \\{shared[0]}. Rename one."
@@ -76,8 +80,21 @@ def _macros(files: Files, folder: Path) -> bytes:
     return heading + definitions(macros).encode()
 
 
-def _macros_in(sidecar: bytes) -> dict[str, str]:
+def _outdated(files: Files, folder: Path) -> list[Path]:
+    """Parts and tables that a figure had and has no longer. They would go on to mislead."""
+    found = []
+    for name in (name for name in files if name.endswith(".json") and (folder / name).exists()):
+        before = _said((folder / name).read_bytes()).get("files", [])
+        endings = (Path(_said(files[name])["files"][0]).suffix, ".table.tex", ".table.csv")
+        own = [one for one in before if one.endswith(endings) and one not in files]
+        found += [
+            path for path in folder.glob(f"{name.removesuffix('.json')}*") if path.name in own
+        ]
+    return found
+
+
+def _said(sidecar: bytes) -> dict[str, Any]:
     with suppress(ValueError, TypeError, KeyError):  # the folder may hold other JSON
         if (said := json.loads(sidecar))["made_by"] == MADE_BY:
-            return said["macros"]
+            return said
     return {}

@@ -29,7 +29,7 @@ _SIGNS = {
 _COMBINING = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
 _ACCENTS = dict(zip(_COMBINING, "`'^~=u.\"rHvc", strict=True))
 # Estimates for \footnotesize, in points.
-_CHARACTER, _BETWEEN_COLUMNS = 4.4, 8
+_CHARACTER, _BETWEEN_COLUMNS = 4.4, 10
 
 
 def escaped(text: str) -> str:
@@ -69,7 +69,7 @@ def booktabs(frame: pd.DataFrame, footnote: str = "") -> str:
         return " & ".join(map(_cell, texts, rooms, numeric, anchor * len(texts))) + r" \\"
 
     lines = [
-        r"{\footnotesize\setlength{\tabcolsep}{4pt}%",
+        r"{\footnotesize\setlength{\tabcolsep}{5pt}%",
         rf"\begin{{tabular}}{{@{{}}{''.join('lr'[one] for one in numeric)}@{{}}}}",
         r"\toprule",
         row(tuple(headings), "b"),

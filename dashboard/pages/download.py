@@ -1,20 +1,42 @@
 """What a card offers for download: exactly the view shown, as figure or as data."""
 
+import asyncio
 import io
 import zipfile
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 from dashboard.export.exhibit import Exhibit, Files, Shown, stem_of
 from dashboard.export.folder import MACROS
 from dashboard.export.latex import definitions
 from dashboard.export.spreadsheet import csv_bytes
 from dashboard.figures.kit.card import LAYERS, Content
+from dashboard.pages.card import drawing
 
 File = tuple[str, bytes]
 
+# Apart from the drawing thread, so that no download holds up anyone's cards.
+_printing = ThreadPoolExecutor(1, "eps downloads")
 
-def offers(content: Content, others: Sequence[Content] = ()) -> dict[str, Callable[[], File]]:
-    """For each label, what makes its file. Nothing is drawn until one is called.
+
+@dataclass(frozen=True)
+class Offer:
+    shown: Shown
+    files_of: Callable[[Exhibit], Files]
+
+    def __call__(self, exhibit: Exhibit | None = None) -> File:
+        return _as_one(self.shown.name, self.files_of(exhibit or Exhibit.of(self.shown)))
+
+
+async def delivered(offer: Offer) -> File:
+    """Its file, made off the event loop."""
+    exhibit = await asyncio.wrap_future(drawing.submit(Exhibit.of, offer.shown))
+    return await asyncio.wrap_future(_printing.submit(offer, exhibit))
+
+
+def offers(content: Content, others: Sequence[Content] = ()) -> dict[str, Offer]:
+    """For each label, what makes its file. Nothing is drawn yet.
 
     A comparison gives the `others` that it shows.
     """
@@ -23,16 +45,12 @@ def offers(content: Content, others: Sequence[Content] = ()) -> dict[str, Callab
     card, made = content.card, content.whole.attrs
     layer = "" if others or LAYERS in card.uses else f"-layer{made['settings']['layer']}"
     shown = Shown(stem_of(card, made.get("subject")) + layer, content, tuple(others))
-
-    def offer(files_of: Callable[[Exhibit], Files]) -> Callable[[], File]:
-        return lambda: _as_one(shown.name, files_of(Exhibit.of(shown)))
-
     return {
-        "PDF": offer(lambda exhibit: exhibit.figure_files("pdf")),
-        "SVG": offer(lambda exhibit: exhibit.figure_files("svg")),
-        "PNG": offer(lambda exhibit: exhibit.figure_files("png")),
-        "CSV": offer(_data),
-        "All, for a paper": offer(_for_a_paper),
+        "PDF": Offer(shown, lambda exhibit: exhibit.figure_files("pdf")),
+        "SVG": Offer(shown, lambda exhibit: exhibit.figure_files("svg")),
+        "PNG": Offer(shown, lambda exhibit: exhibit.figure_files("png")),
+        "CSV": Offer(shown, _data),
+        "All, for a paper": Offer(shown, _for_a_paper),
     }
 
 

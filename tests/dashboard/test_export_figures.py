@@ -86,7 +86,7 @@ def exhibit_of(planted_results):
 
 def values_of(exhibit):
     (content,) = exhibit.values_file().values()
-    return pd.read_csv(io.BytesIO(content), float_precision="round_trip")
+    return pd.read_csv(io.BytesIO(content))
 
 
 def assert_legible(exhibit):
@@ -161,7 +161,7 @@ def test_each_card_prints_in_every_format_beside_its_results_own_values(name, sh
 )
 def test_values_stand_under_the_results_own_labels(name, series, variable, shown):
     result, table = shown(name).content.result, values_of(Exhibit.of(shown(name)))
-    rows = table[table["series"].fillna("") == series]
+    rows = table[table["series"].astype(object).fillna("") == series]
     at = {dim: xr.DataArray(rows[dim].to_numpy()) for dim in result[variable].dims}
     assert len(rows) > 1
     np.testing.assert_array_equal(rows["value"], result[variable].sel(at))

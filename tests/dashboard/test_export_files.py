@@ -198,6 +198,18 @@ def test_macros_of_earlier_exports_stay_and_other_files_are_left_alone(tmp_path,
     assert (tmp_path / "numbers.tex").read_text() == "my own"
 
 
+def test_a_part_or_table_that_a_figure_has_no_longer_is_removed(tmp_path):
+    def write(*names):
+        sidecar = json.dumps({"made_by": "eps-dashboard", "files": names}).encode()
+        folder.write_figures(dict.fromkeys(names, b"") | {"a.json": sidecar}, tmp_path)
+        return set(contents(tmp_path)) - {"a.json", "numbers.tex"}
+
+    (tmp_path / "a-mine.pdf").touch()
+    write("a.pdf", "a-part2.pdf", "a.table.tex")
+    assert write("a.pdf") == {"a.pdf", "a-mine.pdf"}
+    assert write("a.png") == {"a.pdf", "a.png", "a-mine.pdf"}
+
+
 def test_every_headline_is_a_variable_of_its_read(planted_results):
     for name in HEADLINES.keys() & cards().keys():
         assert set(HEADLINES[name]) <= set(planted_results[cards()[name].read]), name
