@@ -1,4 +1,4 @@
-"""Rebuild the `demo` store from its corpus. If stopped, it resumes when run again."""
+"""Rebuild the `demo` store from its corpus, and its lens. If stopped, it resumes when run again."""
 
 from dataclasses import replace
 from itertools import combinations
@@ -9,8 +9,11 @@ import xarray as xr
 import data
 from core.model.capture import capture, report
 from core.model.crossing import choose, complete, deal
+from core.model.lens_making import make_lens
 from core.model.loading import load_model
 from core.model.settings import CaptureSettings
+from dashboard.cli.lens import TOKENS
+from data.attach import attach
 from data.corpus import Corpus, Row, read_corpus
 from data.store import DEMO_PATH
 
@@ -61,11 +64,15 @@ def preferences(dataset: xr.Dataset) -> np.ndarray:
 
 
 def main() -> None:
-    with capture(load_model(MODEL, "cpu"), demo_corpus(), SETTINGS, DEMO_PATH) as dataset:
+    model = load_model(MODEL, "cpu")
+    with capture(model, demo_corpus(), SETTINGS, DEMO_PATH) as dataset:
         dataset["preference"] = ("pair", "side"), preferences(dataset)
         dataset.attrs |= {"headline_layer": 14, "preference_rule": RULE}
         data.write_store(dataset, DEMO_PATH, overwrite=True)
     print(f"Wrote the demo: {data.open_store('demo').describe()}.", *report(dataset), sep="\n")
+    lens = make_lens(model, data.open_store("demo"), TOKENS, 0, None)
+    attach("demo", "lens", lens, beside=True, overwrite=True)
+    print(lens["lens_kl"].to_pandas())
 
 
 if __name__ == "__main__":

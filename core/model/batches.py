@@ -62,6 +62,8 @@ class Outcomes:
                 if not path.exists():
                     _save(path, *engine.run(batch))
                     bar.advance(task, len(batch))
+                    if not bar.console.is_terminal:  # a log file shows no bar until the end
+                        bar.console.print(f"{bar.tasks[0].completed:,.0f} of {total:,} done")
                 self._adopt(batch, path)
 
     def states(self, requests: Sequence[Request], pooling: int) -> np.ndarray:

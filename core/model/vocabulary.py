@@ -11,6 +11,8 @@ from core.model.loading import LanguageModel
 from data import Store
 
 PLACES = 10
+# A lens is not trained on tokens that never come next, and their wild slopes would top every list.
+CANDIDATES = 8192
 SIGNS = {"+": 1, "-": -1}
 
 
@@ -38,19 +40,21 @@ class Decoder:
     def contrast(self, name: str, state: np.ndarray, other: np.ndarray) -> xr.Dataset:
         """The tokens whose log-probability is most above, and most below, that at `other`."""
         ratio = self.lens.of_states(state) - self.lens.of_states(other)
-        return _labelled(name, "log_ratio", ("sign", "place"), *self._signed(ratio))
+        return _labelled(name, "log_ratio", ("sign", "place"), *self._signed(ratio, other))
 
     def directions(self, name: str, directions: xr.DataArray, at: np.ndarray) -> xr.Dataset:
         """The tokens whose log-probability rises, and falls, fastest along each row from `at`."""
         runs = np.split(directions.values, range(BATCH, len(directions), BATCH))
-        found = [self._signed(self.lens.of_directions(run, at)) for run in runs]
+        found = [self._signed(self.lens.of_directions(run, at), at) for run in runs]
         tokens, slopes = map(np.concatenate, zip(*found, strict=True))
         dims = (str(directions.dims[0]), "sign", "place")
         return _labelled(name, "slope", dims, tokens, slopes).assign_coords(directions.coords)
 
-    def _signed(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        signs = np.array(list(SIGNS.values()))[:, None]
-        tokens, top = self._top(scores[..., None, :] * signs)
+    def _signed(self, scores: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Among the tokens that are likeliest at the state `at`."""
+        chances, signs = self.lens.of_states(at), np.array(list(SIGNS.values()))[:, None]
+        likely = chances >= np.sort(chances)[-CANDIDATES:][0]
+        tokens, top = self._top(np.where(likely, scores, np.nan)[..., None, :] * signs)
         return tokens, top * signs
 
     def _top(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -78,6 +78,7 @@ def effects(design: Design, rows: np.ndarray, trials: xr.Dataset) -> xr.Dataset:
         join="exact",
     )
     deviation = design.erasers.deviation.reshape(directions.shape[:2])
+    contexts = design.study.contexts
     return result.assign(
         predicted_shift=trials["predicted"].mean("prompt") / noise.mean(),
         move_length=trials["move"].mean("prompt") ** 0.5,
@@ -86,6 +87,7 @@ def effects(design: Design, rows: np.ndarray, trials: xr.Dataset) -> xr.Dataset:
         gain=_square(design.mapped(directions)) ** 0.5,
         deviation=(directions.dims[:2], deviation),
         step=design.step,
+        context_length=np.median(np.linalg.norm(contexts.raw(contexts.take(rows)), axis=1)),
         decode_noise=noise.mean() ** 0.5,
         prompt_row=("prompt", rows),
         text_before=trials["text_before"],
@@ -108,7 +110,7 @@ def _ratio(name: str, bootstrap: Bootstrap, part: xr.DataArray, whole: xr.DataAr
 def verdict_of(result: xr.Dataset, gates: list[Gate]) -> tuple[xr.Dataset, list[Gate]]:
     """By the injections, which are equally long in every family, averaged over the doses."""
     control, excess = _positive_control(result), result["kernel_excess_interval"].values
-    gates = [*gates, control, _answered(result)]
+    gates = [*gates, control, _against_random(result), _dose_size(result), _answered(result)]
     rules = {
         "withheld": any(gate.status == "fail" for gate in gates),
         "inconclusive": control.status != "pass",
@@ -134,6 +136,27 @@ def _positive_control(result: xr.Dataset) -> Gate:
         "span=onward."
     )
     return Gate("Positive control", "caution", shift, sentence)
+
+
+def _against_random(result: xr.Dataset) -> Gate:
+    excess, (low, high) = float(result["top_excess"]), result["top_excess_interval"].values
+    sentence = (
+        f"The top directions' shift less that of random ones is {excess:.2f} (95% interval "
+        f"{low:.2f} to {high:.2f})"
+    )
+    if low > 0:
+        return Gate("Top against random", "pass", excess, f"{sentence}.")
+    sentence += ", so what the map reads is not shown to matter more to the model than any other."
+    return Gate("Top against random", "caution", excess, sentence)
+
+
+def _dose_size(result: xr.Dataset) -> Gate:
+    share = float(result["move_length"].max() / result["context_length"])
+    sentence = f"The longest move is {share:.0%} of the length of a context state"
+    if share <= 1:
+        return Gate("Dose size", "pass", share, f"{sentence}.")
+    sentence += ", and may wreck it whatever the direction. Try smaller doses."
+    return Gate("Dose size", "caution", share, sentence)
 
 
 def _answered(result: xr.Dataset) -> Gate:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from core.drilldown.directions import Direction
 from dashboard.figures import (
     LINEAR,
     NULL,
@@ -21,12 +22,14 @@ from dashboard.figures import (
     rule,
     span,
 )
+from dashboard.figures.kit.targets import opening
 
 FAMILIES = {
     "top": LINEAR.named("Top"),
     "kernel": Look("Kernel", "#B8860B", "square"),
     "random": NULL.named("Random"),
 }
+KINDS = {"top": "read", "kernel": "kernel"}  # of the directions' own pages
 DOSES = {"inject": ("Injected", "Dose, in steps"), "erase": ("Erased", "Share erased")}
 SHIFT = "Shift, in decode-noise variances"
 TRAIT_SHIFT = "Shift, in decode-noise deviations"
@@ -51,12 +54,22 @@ def _strongest(result: xr.Dataset, intervention: str = "inject") -> xr.Dataset:
 
 def _by_direction(cell: xr.Dataset) -> xr.Dataset:
     """With family and direction as one dimension `tried`, named as in "Top 1"."""
-    names = ["gain", "deviation", "predicted_shift", "changed", "shift", "shift_interval"]
+    names = [
+        "gain",
+        "deviation",
+        "predicted_shift",
+        "followed",
+        "changed",
+        "shift",
+        "shift_interval",
+    ]
     names += [name for name in ("trait_shift", "trait_shift_interval") if name in cell]
     rows = cell[names].stack(tried=["family", "direction"], create_index=False)
-    labels = zip(rows["family"].values, rows["direction"].values, strict=True)
+    labels = list(zip(rows["family"].values, rows["direction"].values, strict=True))
     rows = rows.assign_coords(tried=[f"{FAMILIES[family].name} {n}" for family, n in labels])
-    return rows.dropna("tried", subset=["gain"]).reset_coords(drop=True)
+    pages = [Direction(KINDS[f], "context", int(n)) if f in KINDS else "" for f, n in labels]
+    rows = opening(rows.reset_coords(drop=True), "tried", "direction", pages)
+    return rows.dropna("tried", subset=["gain"])
 
 
 def _doses(result: xr.Dataset) -> Figure:
@@ -94,6 +107,7 @@ def _directions(result: xr.Dataset) -> Figure:
     rows = _by_direction(_strongest(result))
     hover = {
         "The map's prediction": rows["predicted_shift"],
+        "Share of that move that appears": rows["followed"],
         "Gain": rows["gain"],
         "Deviation of the contexts along it": rows["deviation"],
         "Share of answers that changed": rows["changed"],

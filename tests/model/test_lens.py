@@ -130,6 +130,13 @@ def test_a_direction_is_decoded_as_a_change_of_state(toy, tuned):
     assert np.abs(slope).max() > 1 and not lens.of_directions(0 * at[None], at).any()
 
 
+def test_tokens_that_never_come_next_top_no_list(toy, tuned, monkeypatch):
+    monkeypatch.setattr("core.model.vocabulary.CANDIDATES", 10)
+    decoder, (at, other) = Decoder.of(toy, tuned, 0), tuned.states("context", 0)[:2]
+    likeliest = set(decoder.state("at", at)["at_tokens"].values)
+    assert set(decoder.contrast("other", other, at)["other_tokens"].values.ravel()) == likeliest
+
+
 def test_a_planted_direction_shows_its_token_on_both_sides_and_signs(toy, toy_dataset, saved):
     """At the last block, the row of the unembedding for w7 is the direction that says w7."""
     rows = toy.network.lm_head.weight.numpy()

@@ -36,7 +36,7 @@ class CausalSettings(GainSettings, DrawSettings, ModelSettings):
         ("context",), min_length=1, title="Arms", description="Only the context can be moved."
     )
     prompts: int = Field(
-        24, ge=LEAST_PROMPTS, le=2000, title="Prompts", description="Rows to answer again."
+        32, ge=LEAST_PROMPTS, le=2000, title="Prompts", description="Rows to answer again."
     )
     directions: int = Field(
         3, ge=1, le=32, title="Directions", description="How many of each family to try."

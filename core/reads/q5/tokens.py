@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 SOURCES = (singular, kernel, fixed_point)
 # The gates that bind the tokens of one of those reads only.
 OWN_GATES = {
-    "singular": ("Spectrum null",),
+    "singular": ("Spectrum null", "Matched size"),
     "kernel": ("More inputs than dimensions",),
     "point": ("Spectrum clear of 1", "Steady fixed point"),
 }
@@ -62,9 +62,9 @@ def tokens(study: Study) -> Findings:
         join="exact",
     )
     own = {name for names in OWN_GATES.values() for name in names}
-    shared = [gate for gate in gates_of(top) if all(gate in gates_of(one) for one in found)]
+    shared = [gate for gate in gates_of(top) if gate.name not in {*own, "Effort"}]
     apart = [gate for one in found for gate in gates_of(one) if gate.name in own]
-    gates = [same_model, _lens_gate(study), *(g for g in shared if g.name != "Effort")]
+    gates = [same_model, _lens_gate(study), *shared]
     for kind, names in OWN_GATES.items():
         binding = [*gates, *(gate for gate in apart if gate.name in names)]
         result[f"{kind}_certified"] = certified(result, binding)
