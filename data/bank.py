@@ -85,6 +85,7 @@ class Bank:
                 variable.dims,
                 as_text(variable.values) if variable.dtype.kind == "T" else variable.values,
                 variable.attrs,
+                fastpath=True,  # or xarray imports dask, to see whether text is a dask array
             )
             for name, variable in sorted(result.variables.items(), key=lambda one: str(one[0]))
         }

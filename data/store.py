@@ -166,7 +166,7 @@ class Store:
             self._columns[name] = as_text(values) if values.dtype.kind in "OSUT" else values
             if survey.absent and tables.looks_lost(self, name, survey.absent):
                 del self._columns[name]
-                raise self._missing(name, survey.absent[0])
+                raise self._missing(name, survey.absent)
         return self._columns[name]
 
     def labels(self, table: str) -> np.ndarray:
@@ -237,7 +237,7 @@ class Store:
             or stored.always_written
             or stored.files.is_empty_folder(f"{name}/c")
         ):
-            raise self._missing(name, survey.absent[0])
+            raise self._missing(name, survey.absent)
         return survey
 
     def unwritten(self, name: str) -> str | None:
@@ -245,7 +245,7 @@ class Store:
         if self.is_state(name) or name == "layer" or not (absent := self.survey(name).absent):
             return None
         return (
-            f"{self.name}: '{name}' has no chunk for {self._span(name, absent[0])}, so it reads as "
+            f"{self.name}: '{name}' has no chunk for {self._spans(name, absent)}, so it reads as "
             f"{self._stored(name).array.fill_value!s:.20} there. Plain zarr leaves such chunks "
             f"out, and a lost one would look the same. To be sure, {tables.WRITE_ALL}."
         )
@@ -301,13 +301,17 @@ class Store:
         if stamp != before.stamp or stamp != self.hashed.get((name, layer), stamp):
             raise StoreError(f"{self.name}: '{name}' is being written. Try again once it is whole.")
 
-    def _missing(self, name: str, region: Region) -> StoreError:
+    def _missing(self, name: str, absent: list[Region]) -> StoreError:
         sure = self.is_state(name) or self._stored(name).always_written
         otherwise = "" if sure else f" or, if those are all fill values, {tables.WRITE_ALL}"
         return StoreError(
-            f"{self.name}: '{name}' is missing the chunk for {self._span(name, region)}. Restore "
+            f"{self.name}: '{name}' is missing the chunk for {self._spans(name, absent)}. Restore "
             f"it from a copy{otherwise}."
         )
+
+    def _spans(self, name: str, absent: list[Region]) -> str:
+        more = f"; and {len(absent) - 3:,} more" if len(absent) > 3 else ""
+        return "; ".join(self._span(name, region) for region in absent[:3]) + more
 
     def _span(self, name: str, region: Region) -> str:
         spans = (

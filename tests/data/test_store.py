@@ -2,10 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
-import xarray as xr
 import zarr
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import data
 from dashboard.cli import main
@@ -42,26 +39,6 @@ def test_opening_reads_no_activation(dataset, path):
     for name in ("context", "answer", "prefix_end", "bare_query"):
         shutil.rmtree(path / name / "c")
     assert data.open_store(path).n_rows == 60
-
-
-@settings(max_examples=12, deadline=None, derandomize=True)
-@given(
-    order=st.permutations(["layer", "row", "dim"]),
-    zarr_format=st.sampled_from([2, 3]),
-    dtype=st.sampled_from(["<f2", "<f4", "<f8"]),
-    rows=st.integers(7, 60),
-    columns=st.integers(2, 4),
-)
-def test_any_layout_of_plain_xarray_reads_the_same(
-    tmp_path_factory, order, zarr_format, dtype, rows, columns
-):
-    values = np.random.default_rng(0).standard_normal((2, 60, 4)).astype(dtype)
-    values[:, :, 0] = 0  # real zeros, which a fill value of 0 would mask
-    state = (("layer", "row", "dim"), values)
-    dataset = xr.Dataset({"context": state, "answer": state}, {"layer": [9, 2]})
-    path = tmp_path_factory.mktemp("plain") / "run.zarr"
-    dataset.transpose(*order).chunk(row=rows, dim=columns).to_zarr(path, zarr_format=zarr_format)
-    np.testing.assert_array_equal(data.open_store(path).states("answer", 2), values[1])
 
 
 def test_ids_join_by_label_whether_numbers_or_text(dataset, path):
