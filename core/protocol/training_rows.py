@@ -101,7 +101,9 @@ class _Source:
 def _texts(store: Store, unit: str) -> pd.Series | None:
     """Each row's, less the white space around it. A single turn has the empty prefix."""
     if f"{unit}_text" in store.row_variables:
-        return pd.Series(store.row_values(f"{unit}_text")).str.strip()
+        texts = pd.Series(store.row_values(f"{unit}_text")).str.strip()
+        # Several entries that are all blank had their texts left out.
+        return None if store.sizes[unit] > 1 and (texts == "").all() else texts
     if unit == "prefix" and store.attrs.get("single_turns"):
         return pd.Series([""] * store.n_rows)
     return None

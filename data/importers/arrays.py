@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import dask.array as da
-import numpy as np
 import xarray as xr
 
 from data import limits, schema

@@ -249,6 +249,8 @@ def test_another_store_is_compared_by_content_and_never_by_id(saved, tmp_path, s
     ours = dataset().assign(prefix_text=("prefix", texts))
     kept = ["context", "answer", *(["prefix_id", "prefix"] * (shared != "context"))]
     theirs = ours[[*kept, *([shared] * shared.startswith("prefix"))]].isel(row=TRAINED)
+    if shared == "nothing":
+        theirs["prefix_text"] = "prefix", [""] * 24
     theirs = theirs.map(lambda v: v.astype("f2") if "dim" in v.dims else v)
     if shared != "context":
         theirs["prefix_id"] = "row", np.roll(ours["prefix"], 10)[WORLD.prefix[TRAINED]]
