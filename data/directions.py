@@ -2,7 +2,6 @@
 
 import io
 import re
-import shutil
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -13,6 +12,7 @@ from data.attach import PathLike, attach
 from data.bank import Bank
 from data.errors import StoreError
 from data.schema import STATES
+from data.staging import discard
 from data.store import Store, open_store
 
 MOST_BYTES = 4 * 2**20
@@ -102,7 +102,7 @@ def remove_trait(store: Store, name: str, results: PathLike | None = None) -> No
         if name not in (added := added_traits(opened, results)):
             raise StoreError(f"{name!r:.60} is not a trait that was added here, so it stays.")
         if len(added) == 1:
-            shutil.rmtree(_added(opened, results))
+            discard(_added(opened, results))
             return
         kept = opened.labels("trait") != name
         directions = np.stack([opened.states("traits", layer)[kept] for layer in opened.layers])

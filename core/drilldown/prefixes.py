@@ -68,7 +68,7 @@ def all_rows(store: Store, examples: xr.Dataset | None) -> Listing:
 
 
 def rows_of(store: Store, examples: xr.Dataset | None, prefix: str) -> Listing:
-    """One prefix's rows. Columns that begin `nearest_` are of the real answer that lies nearest
+    """One prefix's rows. Columns that begin `nearest.` are of the real answer that lies nearest
     to the first arm's prediction; its row is -1 for a row that is not scored."""
     at, within = position(store, prefix), ("query", "row")
     if examples is None:
@@ -78,8 +78,8 @@ def rows_of(store: Store, examples: xr.Dataset | None, prefix: str) -> Listing:
     nearest = examples["nearest_row"].values[0, rows, 0]
     near = row_listing(store, nearest, {}, ("prefix",))
     texts = near.frame.drop(columns=["row", *near.metadata]).where(near.frame["row"] >= 0, "")
-    columns = texts.assign(row=nearest).add_prefix("nearest_")
-    return replace(own, frame=own.frame.join(columns, lsuffix=" (stored)"))
+    columns = texts.assign(row=nearest).add_prefix("nearest.")
+    return replace(own, frame=own.frame.assign(**columns))
 
 
 def prefix_of(store: Store, row: int) -> str | None:

@@ -45,9 +45,7 @@ def direction_gains(study: Study) -> Findings:
     )
     ranks = np.array([operator_of(study, arm).singular.rank for arm in study.arms])
     result["random_fraction"] = ("arm", "k"), 1 - np.minimum(ks, ranks[:, None]) / study.store.dim
-    names, traits = study.traits
-    if len(names):
-        result["trait_cosine"] = ("direction", "trait"), family.vectors.T @ traits
+    if len(names := study.traits[0]):
         result = result.assign_coords(trait=names)
     gates = [*operator_gates(study), *family.gates]
     result["verdict"] = result["verdict"].where(certified(result, gates), "withheld")

@@ -1,6 +1,6 @@
 """`directions`: how well the answer is predicted along each of a family of directions."""
 
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -16,7 +16,7 @@ from core.protocol.map_gates import (
     prediction_tasks,
 )
 from core.protocol.projections import Projections, joined_runs, runs_of
-from core.protocol.settings import FITTED, RUNGS, ChosenMap, MapSettings
+from core.protocol.settings import FITTED, RUNGS, MapSettings
 from core.protocol.steps import DRAWS, Findings, read
 from core.protocol.study import Study
 from core.reads.foundation.families import Family, FamilySettings, family_of, family_tasks
@@ -30,7 +30,7 @@ class DirectionSettings(FamilySettings, MapSettings):
     def fitted_to(self, store: Store) -> Self:
         if self.operator != FITTED and self.map not in (*RUNGS, self.operator):
             raise Refusal("map and operator name two imported maps. Choose one for both.")
-        return cast(Self, ChosenMap.fitted_to(super().fitted_to(store), store))
+        return super().fitted_to(store)
 
 
 @read(

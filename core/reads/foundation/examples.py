@@ -57,7 +57,6 @@ def examples(study: Study) -> Findings:
     if "prefix_id" in study.store:
         result = result.assign_coords(prefix=study.store.labels("prefix"))
         result = result.assign(_per_prefix(study, errors) | _nearest_prefixes(study))
-        result.attrs["prefixes_compared_by"] = _prefix_arm(study)
     return result, prediction_gates(study)
 
 
@@ -100,17 +99,14 @@ def _per_prefix(study: Study, errors: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _prefix_arm(study: Study) -> str:
-    return "prefix_end" if "prefix_end" in study.store else "query_averaged"
-
-
 def _nearest_prefixes(study: Study) -> dict[str, Any]:
     """Among the prefixes that the filter keeps. Equal ones count once, and never as neighbours.
 
     Distances are in units of the median distance between two prefixes.
     """
+    arm = "prefix_end" if "prefix_end" in study.store else "query_averaged"
     rows = np.concatenate([study.rows.fit, study.rows.eval_only])
-    entries, inputs = study.store.entries("prefix"), study.inputs(_prefix_arm(study))
+    entries, inputs = study.store.entries("prefix"), study.inputs(arm)
     _, first, group = np.unique(study.rows.prefix[rows], return_index=True, return_inverse=True)
     pool = _candidates(study, np.arange(len(first)))
     table, count = inputs.take(rows[first[pool]]), min(NEAREST_PREFIXES, len(pool) - 1)

@@ -42,9 +42,9 @@ def entry(view: View, noun: str, line: Mapping[Any, Any]) -> Markup:
 
 def nearest(view: View, line: Mapping[Any, Any]) -> Markup:
     """The real answer that lies nearest to a row's prediction."""
-    if line["nearest_row"] < 0:
+    if line["nearest.row"] < 0:
         return tag("span.muted", "Not scored")
-    if line["nearest_row"] == line["row"]:
+    if line["nearest.row"] == line["row"]:
         return tag("span.chip.pass", "Its own answer")
-    own = {k.removeprefix("nearest_"): v for k, v in line.items() if k.startswith("nearest_")}
+    own = {k.removeprefix("nearest."): v for k, v in line.items() if k.startswith("nearest.")}
     return entry(view, "row", own)

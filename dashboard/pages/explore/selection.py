@@ -148,7 +148,7 @@ def _drawn(content: Content) -> Markup:
 
 
 class Selected(Part):
-    """The selected entries against all, and the offer to recompute on them or to make a direction."""
+    """The selected entries against all, and the offer of a row filter or a direction."""
 
     def __init__(self, tab: ExploreTab, source: Source) -> None:
         self._source = source

@@ -120,7 +120,7 @@ class Table(Part):
         measures = [name for name in listing.measures if name in listing.frame]
         if self._brief:
             return measures[: self._brief + grouped]
-        nearest = ["nearest_row"] if "nearest_row" in listing.frame else []
+        nearest = ["nearest.row"] if "nearest.row" in listing.frame else []
         whole = self.source.whole
         telling = [
             name
@@ -130,7 +130,7 @@ class Table(Part):
         return [*nearest, *measures, *telling[:MOST_METADATA_SHOWN]]
 
     def _header(self, view: View, column: str, order: str) -> Markup:
-        if column == "nearest_row":
+        if column == "nearest.row":
             return tag("th.entry", "Real answer nearest to the prediction")
         whole = self.source.whole
         is_number = column in (COUNT, *whole.measures)
@@ -145,7 +145,7 @@ class Table(Part):
         self, view: View, line: Mapping[Any, Any], columns: list[str], met: Sequence[RowFilter]
     ) -> Markup:
         def cell(column: str) -> Markup:
-            if column == "nearest_row":
+            if column == "nearest.row":
                 return tag("td.entry", cells.nearest(view, line))
             text = value_text(column, line[column])
             if column not in self.source.whole.metadata:
