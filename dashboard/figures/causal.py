@@ -35,10 +35,10 @@ SHIFT = "Shift, in decode-noise variances"
 TRAIT_SHIFT = "Shift, in decode-noise deviations"
 VERDICTS = {
     "inert": "The kernel is inert beside the top directions",
-    "active": "The model does not ignore the kernel",
+    "active": "The kernel is not inert",
     "inconclusive": "Inconclusive",
 }
-SHOWN_PROMPTS = 4
+SHOWN_PROMPTS = 3
 MOST_TEXT = 200
 
 
@@ -95,11 +95,12 @@ def _reading(result: xr.Dataset) -> str:
         one = result.sel(family=family)
         return f"{number(one['pooled_shift'])} ({span(one['pooled_shift_interval'])})"
 
+    stands_out = result["top_excess_interval"].sel(bound="low") > 0
     kernel = f"kernel directions by {shift('kernel')}, " * ("kernel" in _tried(result)["family"])
     return (
         f"{VERDICTS[result['verdict'].item()]}: over the doses, injecting top directions shifts "
         f"the answer by {shift('top')} of the variance of decode noise, {kernel}and random ones "
-        f"by {shift('random')}."
+        f"by {shift('random')}." + ("" if stands_out else " Top is not clearly above random.")
     )
 
 
@@ -157,17 +158,23 @@ def trait_reading(causal: xr.Dataset, trait: str) -> str:
 
 def _texts(result: xr.Dataset) -> pd.DataFrame:
     shown = result.isel(prompt=slice(SHOWN_PROMPTS), direction=0, sample=0)
+    turns = zip(shown["prefix_text"].values, shown["query_text"].values, strict=True)
+    prompts = [
+        f"{literal(prefix, MOST_TEXT // 3)} User: {literal(query, MOST_TEXT // 2)}".lstrip()
+        for prefix, query in turns
+    ]
     tables = []
     for intervention, (title, _) in DOSES.items():
         cell = _strongest(shown, intervention)
-        texts = {"Prefix": cell["prefix_text"], "Query": cell["query_text"]}
-        texts["Before"] = cell["text_before"]
-        texts |= {FAMILIES[f].name: cell["text_after"].sel(family=f) for f in cell["family"].values}
-        columns = {
-            name: [literal(text, MOST_TEXT // (1 + (name == "Prefix"))) for text in column.values]
-            for name, column in texts.items()
+        answers = {"Before": cell["text_before"]}
+        answers |= {
+            FAMILIES[f].name: cell["text_after"].sel(family=f) for f in cell["family"].values
         }
-        tables.append(pd.DataFrame({"Move": title, **columns}))
+        columns = {
+            name: [literal(text, MOST_TEXT) or "(empty)" for text in column.values]
+            for name, column in answers.items()
+        }
+        tables.append(pd.DataFrame({"Move": title, "Prompt": prompts, **columns}))
     return pd.concat(tables, ignore_index=True)
 
 

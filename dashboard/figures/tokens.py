@@ -10,17 +10,17 @@ from dashboard.figures import Card, arm_phrase, listed, literal, name_of, percen
 
 SHOWN_DIRECTIONS = 6
 SHOWN_TOKENS = 6
-PIECES = "A piece of a word begins with “…”."
+PIECES = "“…” marks a word or piece with no space before it."
 
 
 def token(text: str) -> str:
-    """As a reader can see it: `word`, `…ing`, `\\n`, `␣`."""
+    """As a reader can see it: `word`, `…ing`, `\\n`, `␣`, `[byte]`."""
     if text[:1].isalpha():
         text = f"…{text}"
     elif text.startswith(" ") and text[1:].strip(" "):
         text = text[1:]
     visible = (char if char.isprintable() else ascii(char)[1:-1] for char in text)
-    return literal("".join(visible).replace(" ", "␣"), 24)
+    return literal("".join(visible).replace(" ", "␣").replace("\ufffd", "[byte]"), 24)
 
 
 def token_list(tokens: xr.DataArray, most: int = SHOWN_TOKENS) -> str:

@@ -152,7 +152,7 @@ def test_hooks_are_removed_after_an_error(toy):
 
 def test_its_cards_draw_and_show_the_texts_side_by_side(inert):
     shown = {name: card.of(inert) for name, card in cards().items() if card.read == "causal"}
-    assert "inert" in shown["causal"].reading()
+    assert shown["causal"].reading().startswith("The kernel is inert")
     assert all(one.figure() is not None for name, one in shown.items() if name != "causal-texts")
     texts = shown["causal-texts"].table()
     assert texts["Before"][0] == inert["text_before"].values[0, 0] == texts["Kernel"][0]
