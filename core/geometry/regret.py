@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-import scipy.stats
+import scipy  # which loads its slow `stats` only on use
 
 
 @dataclass(frozen=True)

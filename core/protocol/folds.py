@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -162,8 +163,8 @@ def holdouts(
     rows_of = [dict(zip(np.unique(unit), groups.members(unit), strict=True)) for unit in codes]
     chosen, n_removed = [], 0
     for row in candidates if len(codes) == 1 else candidates[:MOST_PAIR_HOLDOUTS]:
-        removed = np.unique(
-            np.concatenate([of[unit[row]] for of, unit in zip(rows_of, codes, strict=True)])
+        removed = reduce(
+            np.union1d, (of[unit[row]] for of, unit in zip(rows_of, codes, strict=True))
         )
         if len(removed) < len(train):
             chosen.append(Holdout(removed, cell[removed] == cell[row]))

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import scipy.stats
+import scipy  # which loads its slow `stats` only on use
 import xarray as xr
 from pydantic import Field
 
