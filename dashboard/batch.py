@@ -78,8 +78,9 @@ def compute_all(requests: list[Request], scheduler: str | None, skip_refused: bo
             """The queue is kept as full as it may be, so that no worker waits for another."""
             live = sum(not job.ended.is_set() for job in jobs.values())
             for _ in range(min(len(waiting), MOST_WAITING - live)):
-                jobs[waiting[0]] = queue.submit(waiting[0])
-                waiting.popleft()
+                request = waiting.popleft()
+                request.find()  # so that the notice of a damaged result is shown here
+                jobs[request] = queue.submit(request)
 
         def awaited(request: Request, report: Report) -> xr.Dataset:
             top_up()

@@ -75,7 +75,7 @@ class Bank:
         try:
             with decoding(path.name):
                 seals.check(path)
-                result = open_group(path).loaded()
+                result = open_group(path, sealed=True).loaded()
         except StoreError as damage:
             _notify("banked result", path, damage.__cause__ or damage)
             return None

@@ -70,13 +70,12 @@ def write_zarr(dataset: xr.Dataset, path: Path, compute: bool = True) -> None:
     coordinates = {name: variables.pop(name) for name in dataset.coords}
     attributes = dataset.attrs | {FORMAT_ATTRIBUTE: FORMAT_VERSION}
     prepared = xr.Dataset(variables, xr.Coordinates(coordinates, indexes={}), attributes)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-        prepared.to_zarr(  # type: ignore[call-overload]
-            path,
-            mode="w-",
-            zarr_format=3,
-            write_empty_chunks=True,
-            consolidated=True,
-            compute=compute,
-        )
+    warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+    prepared.to_zarr(  # type: ignore[call-overload]
+        path,
+        mode="w-",
+        zarr_format=3,
+        write_empty_chunks=True,
+        consolidated=True,
+        compute=compute,
+    )

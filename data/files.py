@@ -5,10 +5,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import fsspec
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
@@ -38,7 +38,7 @@ class Files:
     location: Location
     system: fsspec.AbstractFileSystem
     root: str
-    listable: ClassVar[bool] = True
+    listable: bool = field(default=True, kw_only=True)
 
     def zarr_store(self) -> ZarrStore:
         system = AsyncFileSystemWrapper(self.system, asynchronous=True, skip_instance_cache=True)
@@ -137,16 +137,8 @@ class Folder(Files):
 class Website(Files):
     """A web server lists nothing, so its variables are those of the consolidated metadata."""
 
-    listable = False
-
-    def folders(self) -> list[str]:
-        return []
-
     def states(self, folder: str, keys: Iterable[str]) -> Iterator[State | None]:
         return self._each(self._state, (f"{folder}/{key}" for key in keys))
-
-    def everything(self) -> list[Any]:
-        return list(self._each(self._state, (*ROOT_FILES, ".zmetadata")))
 
     def _head(self, path: str, size: int) -> bytes:
         return self.system.cat_file(path, 0, size)  # `head` would call a refused login "not found"
@@ -186,8 +178,9 @@ def files_at(location: Location) -> Files:
         system, root = _system(location)
     if isinstance(location, Path):
         return Folder(location, system, root)
-    kind = Website if location.text.startswith(("http://", "https://")) else Files
-    return kind(location, system, root.rstrip("/"))
+    if location.text.startswith(("http://", "https://")):
+        return Website(location, system, root.rstrip("/"), listable=False)
+    return Files(location, system, root.rstrip("/"))
 
 
 @lru_cache(maxsize=16)
@@ -220,7 +213,7 @@ def _state_of(location: Location) -> State:
 
 
 def _remote_state(info: dict[str, Any], location: Location) -> State:
-    version = [str(info[field]) for field in sorted(info) if field.lower() in VERSION_FIELDS]
+    version = [str(info[key]) for key in sorted(info) if key.lower() in VERSION_FIELDS]
     if not version:
         raise StoreError(
             f"{location} gives its files no version or time, so an edit would go unnoticed. "

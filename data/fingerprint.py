@@ -9,7 +9,7 @@ from typing import Any
 
 import xxhash
 
-from data import staging
+from data import damage, staging
 from data.bank import Bank
 from data.errors import StoreError
 from data.files import files_at
@@ -32,7 +32,9 @@ def file_states(location: Location) -> list[Any]:
     """The state of each file of a store or an attachment."""
     files = files_at(location)
     with files.reading(str(location)):
-        return files.everything()
+        if files.listable:
+            return files.everything()
+        return [stored.survey().stamp for stored in open_group(location).arrays.values()]
 
 
 def remembered_hash(store: Store, name: str, layer: int, bank: Bank) -> str | None:
@@ -60,7 +62,7 @@ def content_hash(store: Store, name: str, layer: int, bank: Bank) -> str:
     with staging.staged(memo) as stage:  # whose lock lets one process hash for all that wait
         found = _recalled(memo) or _hash_values(fresh, name, layer)
         stage.write_text(found)
-    if survey.absent and survey.changed and (note := fresh.unwritten(name)):
+    if survey.absent and survey.changed and (note := damage.unwritten(fresh, name)):
         log.warning(note)
     return found
 

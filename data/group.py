@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -151,11 +151,15 @@ class Group:
         return self.lazy.copy(deep=False).compute().assign_attrs(copy.deepcopy(self.lazy.attrs))
 
 
-def open_group(location: Location) -> Group:
-    """Reads the metadata files, and parses them only if they have changed."""
+def open_group(location: Location, sealed: bool = False) -> Group:
+    """Reads the metadata files, and parses them only if they have changed.
+
+    Consolidated metadata may be stale, and is trusted only if it is `sealed` or all there is.
+    """
     if isinstance(location, Path):
         staging.restore(location)
     files = files_at(location)
+    files = replace(files, listable=False) if sealed else files
     with files.reading(str(location)):
         documents = files.documents([*GROUP_FILES[3], *GROUP_FILES[2]])
         if not documents.keys() & {"zarr.json", ".zgroup"}:
@@ -164,7 +168,7 @@ def open_group(location: Location) -> Group:
                 f"{location} {'does not exist' if absent else 'is not a zarr store'}. Give a "
                 "store's folder, .zip file or URL, or 'demo' or 'planted'."
             )
-        folders = [name for name in files.folders() if not name.startswith(".")]
+        folders = [name for name in files.folders() if name[0] != "."] if files.listable else []
         limits.check(len(folders), limits.VARIABLES, str(location), "variables")
         names = ARRAY_FILES[3 if "zarr.json" in documents else 2]
         documents |= files.documents([f"{folder}/{name}" for folder in folders for name in names])
@@ -174,14 +178,13 @@ def open_group(location: Location) -> Group:
 @lru_cache(maxsize=256)
 def _parsed(files: Files, folders: tuple[str, ...], items: tuple[tuple[str, bytes], ...]) -> Group:
     documents = dict(items)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Object at .* is not recognized")
-        group = zarr.open_group(files.zarr_store(), mode="r", use_consolidated=not files.listable)
-        found = dict(group.arrays())
-        arrays = {name: _stored(files, name, array, documents) for name, array in found.items()}
-        for stored in arrays.values():
-            stored.check_limits()
-        lazy = _dataset(files, chunks=None, create_default_indexes=False)
+    # For good, since `catch_warnings` is not safe among threads.
+    warnings.filterwarnings("ignore", "Object at .* is not recognized")
+    group = zarr.open_group(files.zarr_store(), mode="r", use_consolidated=not files.listable)
+    arrays = {name: _stored(files, name, array, documents) for name, array in group.arrays()}
+    for stored in arrays.values():
+        stored.check_limits()
+    lazy = _dataset(files, chunks=None, create_default_indexes=False)
     for name in sorted(set(folders) - set(arrays)):
         if any(files.states(name, FIRST_CHUNKS)):
             raise StoreError(

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from data import attachments, limits, schema, streaming, tables
+from data import attachments, damage, limits, schema, streaming, tables
 from data.errors import StoreError
-from data.group import Region, Stored, Survey, open_group
+from data.group import Stored, Survey, open_group
 from data.location import Location, Url, locate
 from data.tables import as_text
 
@@ -102,8 +102,9 @@ class Store:
     @cached_property
     def dataset(self) -> xr.Dataset:
         dataset = self._group.chunked()
-        for attachment in {one.path: one for one in self.attached.values()}.values():
-            dataset = attachments.joined(dataset, attachment.group.chunked())
+        groups = {source.path: source.group for source in self.attached.values()}
+        for path in filter(groups.__contains__, self._attachment_paths):
+            dataset = attachments.joined(dataset, groups[path].chunked())
         return dataset
 
     @property
@@ -154,19 +155,19 @@ class Store:
     def column(self, name: str) -> np.ndarray:
         """A whole variable that is not a state. Text comes as an array of Python strings."""
         if name not in self._columns:
-            variable, stored = self._variable(name), self._stored(name)
+            variable, stored = self._variable(name), self.stored(name)
             what = f"{self.name}: '{name}'"
             limits.check(variable.size * stored.item_bytes, limits.COLUMN_BYTES, what, "bytes")
             survey = self.survey(name)
             with stored.files.reading(what):
                 values = variable.values
-            self._check_unchanged(name, None, survey)
+            damage.check_unchanged(self, name, None, survey)
             axes = schema.dimensions(self._lazy, name) or variable.dims
             values = values.transpose([variable.dims.index(dim) for dim in axes])
             self._columns[name] = as_text(values) if values.dtype.kind in "OSUT" else values
             if survey.absent and tables.looks_lost(self, name, survey.absent):
                 del self._columns[name]
-                raise self._missing(name, survey.absent)
+                raise damage.missing(self, name, survey.absent)
         return self._columns[name]
 
     def labels(self, table: str) -> np.ndarray:
@@ -205,7 +206,7 @@ class Store:
         survey = self.survey(name, layer)
         axes = (schema.dimensions(self._lazy, name) or ())[1:]
         what, position = f"{self.name}: '{name}'", self.layer_index(layer)
-        stored, table = self._stored(name), axes[0]
+        stored, table = self.stored(name), axes[0]
         for start, block in streaming.blocks(stored, axes, position, f"{what} at layer {layer}"):
             if found := streaming.first_fault(block):
                 at = start + found[1]
@@ -215,7 +216,7 @@ class Store:
                     "capture it again or leave it out."
                 )
             if start + len(block) == self.sizes[table]:
-                self._check_unchanged(name, layer, survey)
+                damage.check_unchanged(self, name, layer, survey)
             yield start, block
 
     def states(self, name: str, layer: int) -> np.ndarray:
@@ -225,9 +226,14 @@ class Store:
     def dtype(self, name: str) -> np.dtype:
         return self._variable(name).dtype
 
+    def stored(self, name: str) -> Stored:
+        """A variable's files: in the store, or in an attachment."""
+        self._variable(name)
+        return (self.attached[name].group if name in self.attached else self._group).arrays[name]
+
     def survey(self, name: str, layer: int | None = None) -> Survey:
         """A variable's files as they are now; a state's at one layer. Refuses a lost chunk."""
-        stored = self._stored(name)
+        stored = self.stored(name)
         position = None if layer is None else self.layer_index(layer)
         with stored.files.reading(f"{self.name}: '{name}'"):
             survey = stored.survey(position, whole=self.is_state(name))
@@ -237,87 +243,23 @@ class Store:
             or stored.always_written
             or stored.files.is_empty_folder(f"{name}/c")
         ):
-            raise self._missing(name, survey.absent)
+            raise damage.missing(self, name, survey.absent)
         return survey
-
-    def unwritten(self, name: str) -> str | None:
-        """A note on the chunks that are taken to be fill values, if they might be lost ones."""
-        if self.is_state(name) or name == "layer" or not (absent := self.survey(name).absent):
-            return None
-        return (
-            f"{self.name}: '{name}' has no chunk for {self._spans(name, absent)}, so it reads as "
-            f"{self._stored(name).array.fill_value!s:.20} there. Plain zarr leaves such chunks "
-            f"out, and a lost one would look the same. To be sure, {tables.WRITE_ALL}."
-        )
 
     def check_tables(self) -> None:
         """Refuse faulty ids, labels and positions. A process checks the same files once."""
-        stamps = (
-            self.n_rows,
-            *(self.survey(name).stamp for name in tables.CHECKED if name in self),
-        )
+        names = [name for name in tables.CHECKED if name in self]
+        stamps = (self.n_rows, *(self.survey(name).stamp for name in names))
         if stamps not in _sound_tables:
             tables.check(self.reopened() if self._columns.keys() - {"layer"} else self)
             _sound_tables.append(stamps)
 
     def verify(self, names: Iterable[str] | None = None) -> None:
         """Read everything, and raise one error that lists each variable's first fault per layer."""
-        faults = []
-        for name in self.variables if names is None else names:
-            for layer in self.layers if self.is_state(name) else [None]:
-                try:
-                    self._read_through(name, layer)
-                except StoreError as fault:
-                    faults.append(str(fault))
-        try:
-            self.check_tables()
-        except StoreError as fault:
-            faults.append(str(fault))
-        if faults:
-            raise StoreError("\n".join(dict.fromkeys(faults)))
-
-    def _read_through(self, name: str, layer: int | None) -> None:
-        stored = self._stored(name)
-        if layer is not None:
-            deque(self.blocks(name, layer), maxlen=0)
-        elif len(stored.dims) < 2 or name in schema.COLUMNS:
-            self.column(name)
-        else:  # such as a lens, which may not fit in memory
-            self.survey(name)
-            deque(streaming.blocks(stored, stored.dims, None, f"{self.name}: '{name}'"), maxlen=0)
+        if faults := damage.faults(self, self.variables if names is None else names):
+            raise StoreError("\n".join(faults))
 
     def _variable(self, name: str) -> xr.Variable:
         if name not in self:
             raise StoreError(f"{self.name} has no variable '{name}'.")
         return self._lazy.variables[name]
-
-    def _stored(self, name: str) -> Stored:
-        self._variable(name)
-        return (self.attached[name].group if name in self.attached else self._group).arrays[name]
-
-    def _check_unchanged(self, name: str, layer: int | None, before: Survey) -> None:
-        """Or a result could be banked under the hash of other values than it was made from."""
-        stamp = self.survey(name, layer).stamp
-        if stamp != before.stamp or stamp != self.hashed.get((name, layer), stamp):
-            raise StoreError(f"{self.name}: '{name}' is being written. Try again once it is whole.")
-
-    def _missing(self, name: str, absent: list[Region]) -> StoreError:
-        sure = self.is_state(name) or self._stored(name).always_written
-        otherwise = "" if sure else f" or, if those are all fill values, {tables.WRITE_ALL}"
-        return StoreError(
-            f"{self.name}: '{name}' is missing the chunk for {self._spans(name, absent)}. Restore "
-            f"it from a copy{otherwise}."
-        )
-
-    def _spans(self, name: str, absent: list[Region]) -> str:
-        more = f"; and {len(absent) - 3:,} more" if len(absent) > 3 else ""
-        return "; ".join(self._span(name, region) for region in absent[:3]) + more
-
-    def _span(self, name: str, region: Region) -> str:
-        spans = (
-            f"layer {self.layers[span.start]}"
-            if dim == "layer" != name
-            else f"{dim} {span.start} to {span.stop - 1}"
-            for dim, span in region.items()
-        )
-        return ", ".join(spans) or "its value"

@@ -22,9 +22,11 @@ def blocks(
     The next block is read while the caller works on this one.
     """
     sizes = dict(zip(stored.dims, stored.array.shape, strict=True))
-    length, chunk = sizes[axes[0]], stored.array.chunks[stored.dims.index(axes[0])]
+    steps = dict(zip(stored.dims, stored.array.chunks, strict=True))
+    length, chunk = sizes[axes[0]], steps[axes[0]]
     entry_bytes = max(1, stored.item_bytes * math.prod(sizes[dim] for dim in axes[1:]))
-    step = chunk * max(1, BLOCK_BYTES // (chunk * entry_bytes))
+    decoded_layers = 1 if position is None else steps["layer"]
+    step = chunk * max(1, BLOCK_BYTES // (chunk * entry_bytes * decoded_layers))
     step = max(1, min(step, MOST_BLOCK_BYTES // entry_bytes))
 
     def read(start: int) -> np.ndarray:

@@ -18,7 +18,6 @@ CHECKED = (
 )
 # What decides the groups and the rows that train. Without one, every number would differ.
 GROUPING = ("prefix_id", "query_id", "prefix_text", "query_text", "eval_only")
-WRITE_ALL = "write it with data.write_store, or to_zarr(write_empty_chunks=True)"
 
 
 def as_text(values: np.ndarray) -> np.ndarray:

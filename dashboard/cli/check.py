@@ -13,7 +13,7 @@ def register(commands: argparse._SubParsersAction) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from data import attachments
+    from data import attachments, damage
     from data.bank import Bank
     from data.fingerprint import check_attachment
     from data.store import Store, resolved
@@ -29,5 +29,6 @@ def run(arguments: argparse.Namespace) -> None:
     print("Variables: " + ", ".join(store.variables))
     for variable in store.gone:
         print(f"Note: its metadata lists '{variable}', which is no longer there.")
-    for note in filter(None, map(store.unwritten, store.variables)):
-        print(f"Note: {note}")
+    for variable in store.variables:
+        if note := damage.unwritten(store, variable):
+            print(f"Note: {note}")

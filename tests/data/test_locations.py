@@ -21,6 +21,7 @@ from core.jobs.request import Request
 from dashboard.cli import main
 from data.attach import attach_preferences
 from data.demo.worlds import crossed_world
+from data.fingerprint import file_states
 from data.location import locate
 
 pytestmark = [
@@ -186,6 +187,14 @@ def test_a_password_is_used_and_never_kept_or_shown(website, expected, tmp_path,
     kept = [f"{file}{file.is_file() and file.read_bytes()}" for file in tmp_path.rglob("*")]
     shown = [repr(request), *capsys.readouterr(), *traceback.format_exception(refused.value)]
     assert not [text for text in kept + shown if SECRET in text]
+
+
+def test_an_edit_on_a_web_server_shows(website, folder):
+    url = locate(f"http://ada:{SECRET}@{website}/run.zarr")
+    before = file_states(url)
+    assert file_states(url) == before
+    os.utime(folder / "answer/c/0/0/0", (0, 1e9))
+    assert file_states(url) != before
 
 
 @pytest.mark.parametrize(
