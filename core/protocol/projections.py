@@ -10,17 +10,19 @@ import xarray as xr
 from core.numerics.device import sum_by
 from core.protocol.predictions import held_out
 from core.protocol.scores import Errors, rounding_variance
+from core.protocol.states import memory_budget
 from core.protocol.study import Study
 
 EXTREMES = 20
 ENDS = ("highest", "lowest")
 SAMPLED_ROWS = 800
-RUN_VALUES = 2**23
+RUN_LIMITS = (4, 384)
+BUDGET_PER_VALUE = 400  # bytes for each row and direction, of which about half are used
 
 
 def runs_of(study: Study, count: int) -> list[slice]:
-    """`count` directions in runs so short that their projections take little memory."""
-    size = max(4, RUN_VALUES // study.store.n_rows)
+    """`count` directions in runs so short that their projections fit the memory budget."""
+    size = int(np.clip(memory_budget() // (BUDGET_PER_VALUE * study.store.n_rows), *RUN_LIMITS))
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 

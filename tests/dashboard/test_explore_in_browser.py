@@ -78,7 +78,7 @@ def test_from_a_heat_map_cell_to_its_trait(page, server, own, hostile):
     expect(page.locator("h1")).to_have_text(hostile)
 
 
-def test_select_filter_recompute_and_compare(page, server, own):
+def test_select_filter_recompute_and_compare(page, server, own, own_store):
     visit(page, server, tab="prefixes", x="spread", y="error_context")
     spread, error = own["examples"]["spread"], own["examples"]["error"].sel(arm="context")
     page.mouse.move(*place(page, "scatter", 0.99 * spread.min(), 0.99 * error.min()))
@@ -91,7 +91,7 @@ def test_select_filter_recompute_and_compare(page, server, own):
         for name, sign, (v,) in json.loads(field(page, "only"))
         if (name, sign) == ("error_context", "<=")
     )
-    assert float(top) == pytest.approx(error.median(), abs=0.01)
+    assert float(top) == pytest.approx(error.median().item(), abs=0.01)
     chosen = sorted(error["prefix"].values[error <= float(top)])
     with page.expect_download() as saved:
         page.get_by_role("button", name="Download CSV").click()
@@ -103,7 +103,14 @@ def test_select_filter_recompute_and_compare(page, server, own):
     rows = own["examples"]["n_scored"].sel(prefix=chosen).sum().item()
     expect(page.locator(".card-selection tr", has_text="Scored rows")).to_contain_text(f"{rows:,}")
     page.locator("nav").get_by_role("link", name="Compare").click()
-    page.locator('nav[data-filled*="tab=compare"][data-filled*="filter="]').wait_for()
+    page.locator(".card-compare-maps").wait_for()
+    assert json.loads(field(page, "filter")) == [["prefix_id", "in", chosen]]
+    page.get_by_role("button", name="Compute all").click()
+    sides = page.locator(".card-compare-maps .reading")
+    expect(sides).to_have_count(2)
+    for side, rows in enumerate([("prefix_id", "in", chosen), ()]):
+        r2 = core.find(own_store, "maps", quick=True, filter=rows)["r2"].sel(arm="context")
+        expect(sides.nth(side)).to_contain_text(f"{r2.item():.2f} for context")
 
 
 def test_users_text_stays_text_and_an_id_keeps_its_zeros(page, server, own, hostile):
@@ -186,7 +193,7 @@ def test_a_store_of_context_and_answer_says_what_it_lacks(page, server, bare_sto
     expect(page.locator(".card-conversation")).to_contain_text("'answer_text'")
     expect(page.locator("ol.nearest li")).to_have_count(3)
     page.locator("nav").get_by_role("link", name="Traits").click()
-    expect(page.locator(".state")).to_contain_text("has no 'traits'")
+    expect(page.get_by_text("has no 'traits'")).to_be_visible()
     page.locator("nav").get_by_role("link", name="Directions").click()
     page.locator("a.direction").first.click()
     expect(page.locator(".card-lowest-rows a.row")).to_have_count(20)

@@ -7,6 +7,7 @@ import xarray as xr
 
 from core.numerics.device import Array, to_numpy
 from core.protocol.decode_noise import noise_gate, scored_ceilings
+from core.protocol.gains import LARGE_FLOPS
 from core.protocol.gate import Gate
 from core.protocol.intervals import Bootstrap, with_bounds
 from core.protocol.map_gates import (
@@ -33,6 +34,14 @@ class DirectionSettings(FamilySettings, MapSettings):
         return super().fitted_to(store)
 
 
+def _seconds(study: Study) -> float:
+    """Each arm's truth and prediction are projected on d directions."""
+    store = study.store
+    return (
+        prediction_seconds(study) + 8 * len(study.arms) * store.n_rows * store.dim**2 / LARGE_FLOPS
+    )
+
+
 @read(
     "directions",
     question="foundation",
@@ -40,7 +49,7 @@ class DirectionSettings(FamilySettings, MapSettings):
     settings=DirectionSettings,
     uses=DRAWS,
     builds_on=lambda study: [*prediction_tasks(study), *family_tasks(study)],
-    seconds=prediction_seconds,
+    seconds=_seconds,
 )
 def directions(study: Study) -> Findings:
     family = family_of(study)

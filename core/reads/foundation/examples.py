@@ -8,6 +8,7 @@ from scipy.spatial.distance import pdist
 
 from core.numerics.device import squared_norms, to_numpy
 from core.numerics.neighbours import nearest
+from core.protocol.gains import LARGE_FLOPS
 from core.protocol.gaps import Clouds
 from core.protocol.map_gates import prediction_gates, prediction_seconds, prediction_tasks
 from core.protocol.predictions import held_out
@@ -21,12 +22,11 @@ NEAREST_ANSWERS = 3
 NEAREST_PREFIXES = 8
 MOST_CANDIDATES = 2**15
 TYPICAL_OF = 512  # prefixes, whose distances give the typical one
-FLOPS = 2e11
 
 
 def _seconds(study: Study) -> float:
     n, dim = study.store.n_rows, study.store.dim
-    return prediction_seconds(study) + 3 * n * min(n, MOST_CANDIDATES) * dim / FLOPS
+    return prediction_seconds(study) + 3 * n * min(n, MOST_CANDIDATES) * dim / LARGE_FLOPS
 
 
 @read(

@@ -113,7 +113,7 @@ class ExploreTab(QuestionTab):
 
     async def refresh(self) -> None:
         parts = [one for one in self.places if isinstance(one, Part)]
-        for part in (one for one in parts if not one.draws):  # texts need not wait for figures
+        for part in (one for one in parts if not one.late):  # texts need not wait for figures
             await part.refresh()
         self._show()
         await super().refresh()
@@ -148,7 +148,7 @@ class Part(Place):
     It waits for the first of its `lookups` if it `waits`, and else does without.
     """
 
-    draws = False
+    late = False  # true for one that is slow to make, and takes its turn among the figures
 
     def __init__(
         self,

@@ -124,6 +124,7 @@ class TraitsTab(ExploreTab):
             note=note,
             waits=True,
         )
+        table.late = True
         return [*slots[:3], *extremes(self, examples, pick), *slots[3:], table]
 
 

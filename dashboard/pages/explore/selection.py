@@ -49,7 +49,7 @@ def condition_chips(view: View, whole: Listing, conditions: Sequence[RowFilter])
 class Scatter(Part):
     """Any two of a table's numbers. `x` and `y` list the columns to prefer."""
 
-    draws = True
+    late = True
 
     def __init__(
         self, tab: ExploreTab, title: str, source: Source, x: Sequence[str], y: Sequence[str]
