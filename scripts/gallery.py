@@ -15,7 +15,6 @@ from dashboard.export.orders import FigureSet
 from dashboard.export.report import HEADINGS
 
 DOCS = Path(__file__).parent.parent / "docs"
-COLOURS = 128
 INTRODUCTION = """# Gallery
 
 The figures of the demo as [`eps export`](export.md) prints them, at 100 dots per inch.
@@ -41,9 +40,7 @@ def entry(exhibit: export.Exhibit, folder: Path) -> str:
     name, asks = exhibit.shown.name, exhibit.shown.content.card.asks
     (sheet, *_) = exhibit.sheets
     sheet.savefig(buffer := io.BytesIO(), format="png", dpi=100)
-    Image.open(buffer).convert("RGB").quantize(COLOURS, Image.Quantize.FASTOCTREE).save(
-        folder / f"{name}.png", optimize=True
-    )
+    Image.open(buffer).convert("RGB").quantize().save(folder / f"{name}.png", optimize=True)
     return f"`{name}`: {asks}\n\n![{name}](images/gallery/{name}.png)\n"
 
 

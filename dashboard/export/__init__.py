@@ -42,7 +42,7 @@ def figure(
         {"store": _spelt(store), "width": width, "texts": texts, "figures": [order]}
     )
     shown, _ = named(wanted, source_of(wanted, results, device, Request.compute))[0]
-    return Exhibit.of(shown, width, read_style(style and Path(style)))
+    return Exhibit.of(shown, width, read_style(style))
 
 
 def save(

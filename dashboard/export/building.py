@@ -121,6 +121,7 @@ def _files(exhibit: Exhibit, wanted: FigureSet, outcome: Outcome, earlier: Files
             paper.width != exhibit.width
         ),
         f"overflows a page, and is in {len(paper.sheets)} parts": len(paper.sheets) > 1,
+        "has a table of corpus text, which --texts adds": content.card.quotes and not wanted.texts,
         "is withheld, since a gate failed": content.result is None,
     }
     outcome.notices += [f"{name} {notice}." for notice, holds in said.items() if holds]

@@ -97,7 +97,7 @@ class Exhibit:
         if content.card.table is not None and content.result is None:
             return pd.DataFrame({"Withheld": [footnote_of([content])]})
         rows = content.table()
-        return None if rows is None else rows.apply(_whole_texts)
+        return None if rows is None else rows.apply(_plain_texts)
 
     def _stems(self) -> list[str]:
         more = range(2, len(self.sheets) + 1)
@@ -173,8 +173,9 @@ def _json(sidecar: dict[str, Any]) -> bytes:
     return "\n".join([*lines, ",\n".join(columns), " }", "}", ""]).encode()
 
 
-def _whole_texts(column: pd.Series) -> pd.Series:
-    return column.map(lambda cell: in_full(cell) if isinstance(cell, str) else cell)
+def _plain_texts(column: pd.Series) -> pd.Series:
+    """As short as on screen, without the marks that `literal` puts in."""
+    return column.map(lambda cell: in_full(str(cell)) if isinstance(cell, str) else cell)
 
 
 def _provenance(result: xr.Dataset) -> dict[str, Any]:

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-import matplotlib as mpl
 import numpy as np
 
 from dashboard.export.lettering import Type
 from dashboard.export.scales import Scale, ticked
 from dashboard.export.scene import Axis, Panel
-from dashboard.export.style import MOST_HEIGHT, POINTS_PER_PIXEL
+from dashboard.export.style import MOST_HEIGHT, POINTS_PER_PIXEL, setting
 
 GAP = 3.0
 BAR = 5.0  # a colour bar's width
@@ -87,7 +86,7 @@ def _room(label: str) -> float:
 
 
 def _tick_room(axis: str) -> float:
-    return sum(mpl.rcParams[f"{axis}tick.major.{part}"] for part in ("size", "pad"))
+    return sum(setting(f"{axis}tick.major.{part}") for part in ("size", "pad"))
 
 
 def _widest(labels: tuple[str, ...], size: str) -> float:
@@ -176,5 +175,6 @@ def bar_of(panel: Panel, height: float) -> Scale | None:
     if panel.shaded is None or not panel.shaded.style.get("colorbar"):
         return None
     plain = replace(panel.y, ticks=None, names=None, form=None)
-    scale = Scale(*panel.shaded.style["clim"], log=False, whole=False)
+    low, high = panel.shaded.style["clim"]
+    scale = Scale(low, high, log=False, whole=False)
     return ticked_up(scale, plain, min(height, MOST_BAR_HEIGHT))

@@ -44,7 +44,7 @@ def _character(one: str) -> str:
     """One that pdfLaTeX's fonts lack is its code there, and itself under a Unicode engine."""
     if one in _SIGNS or (one.isascii() and one.isprintable()):
         return _SIGNS.get(one, one)
-    letter, *accents = unicodedata.normalize("NFD", one)
+    letter, *accents = list(unicodedata.normalize("NFD", one))
     if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
         dotless = {"i": r"\i", "j": r"\j"}.get(letter, letter)
         return f"\\{_ACCENTS[accents[0]]}{{{dotless}}}"

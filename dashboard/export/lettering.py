@@ -1,12 +1,12 @@
 """Text measured in its font, and broken or shortened to fit a width."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 
-import matplotlib as mpl
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.textpath import text_to_path
 
+from dashboard.export.style import setting
 from data import Refusal
 
 LINE = 1.2  # the distance between lines, over the size of the type
@@ -19,7 +19,7 @@ class Type:
     @classmethod
     def of(cls, size: str, weight: str = "font.weight") -> "Type":
         """The type whose size and weight these matplotlib settings give."""
-        return cls(FontProperties(size=mpl.rcParams[size], weight=mpl.rcParams[weight]))
+        return cls(FontProperties(size=setting(size), weight=setting(weight)))
 
     @property
     def line(self) -> float:
@@ -33,7 +33,7 @@ class Type:
 
     def fitted(self, text: str, room: float, most_lines: int = 99) -> str:
         """In lines no wider than `room`. If they would be too many, the last loses its middle."""
-        lines, rest = [], _printable(text, self.font)
+        lines, rest = list[str](), _printable(text, self.font)
         while self.width(rest) > room and len(rest) > 1 and len(lines) < most_lines - 1:
             end = self._break(rest, room)
             lines, rest = [*lines, rest[:end].rstrip()], rest[end:].lstrip()
@@ -61,7 +61,13 @@ class Type:
         return shown
 
 
-@lru_cache(maxsize=2**15)
+def forget_measures() -> None:
+    """A name such as "serif" may stand for another font in the next style."""
+    _width.cache_clear()
+    _characters.cache_clear()
+
+
+@cache
 def _width(line: str, font: FontProperties) -> float:
     return text_to_path.get_text_width_height_descent(line, font, ismath=False)[0] if line else 0.0
 
@@ -72,7 +78,7 @@ def _printable(text: str, font: FontProperties) -> str:
     return "".join(one if ord(one) in known else f"[U+{ord(one):04X}]" for one in text)
 
 
-@lru_cache(maxsize=64)
+@cache
 def _characters(font: FontProperties) -> frozenset[int]:
     known: set[int] = set()
     for family in font.get_family():

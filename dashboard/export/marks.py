@@ -86,7 +86,7 @@ def _scatter(axes: Axes, mark: Mark, frame: Frame, cue: Cue) -> None:
     for name in dict.fromkeys(markers[shown]):
         at = shown & (markers == name)
 
-        def own(values: np.ndarray, at: np.ndarray = at) -> np.ndarray:
+        def own(values: np.ndarray, at: np.ndarray = at) -> Any:
             return values[at] if len(values) > 1 else values
 
         turn = Affine2D().rotate_deg(mark.style.get("angle", 0))
@@ -116,9 +116,9 @@ def _curve(axes: Axes, mark: Mark, frame: Frame, cue: Cue) -> None:
 
 
 def _area(axes: Axes, mark: Mark, frame: Frame, cue: Cue) -> None:
-    edge = _stroke(mark)
+    (x, low, high), edge = mark.columns, _stroke(mark)
     axes.fill_between(
-        *mark.columns, facecolor=_paint(mark, "fill")[0], edgecolor=edge.pop("color"), **edge
+        x, low, high, facecolor=_paint(mark, "fill")[0], edgecolor=edge.pop("color"), **edge
     )
 
 
@@ -134,7 +134,7 @@ def _segments(axes: Axes, mark: Mark, frame: Frame, cue: Cue) -> None:
 def _rectangles(axes: Axes, mark: Mark, frame: Frame, cue: Cue) -> None:
     x, y, x1, y1 = mark.columns
     boxes = PolyCollection(
-        np.stack([x, y, x1, y, x1, y1, x, y1], axis=1).reshape(-1, 4, 2),
+        list(np.stack([x, y, x1, y, x1, y1, x, y1], axis=1).reshape(-1, 4, 2)),
         facecolors=_paint(mark, "fill"),
         edgecolors=_paint(mark, "line"),
         linewidths=_thickness(mark),

@@ -88,6 +88,8 @@ class FigureSet(_Checked):
 
 def read_figure_set(path: Path) -> FigureSet:
     """Paths in the file start from its own folder, so that it builds the same from anywhere."""
+    if not path.is_file():
+        raise Refusal(f"There is no figure set {path}. Give a TOML file, or a store.")
     if path.stat().st_size > MOST_FILE_BYTES:
         raise Refusal(f"{path} is over 1 MB, which no figure set is. Name the right file.")
     try:

@@ -70,4 +70,4 @@ def _named(places: np.ndarray, axis: Axis) -> np.ndarray:
     if not (axis.inverted and axis.names):
         return places
     nearest = np.abs(places[:, None] - np.array(axis.ticks)).argmin(axis=1)
-    return np.where(np.isfinite(places), np.array(axis.names, object)[nearest], None)
+    return np.where(np.isfinite(places), np.array(axis.names, object)[nearest], np.nan)

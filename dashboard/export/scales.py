@@ -81,7 +81,7 @@ def _choices(scale: Scale, axis: Axis) -> Iterator[tuple[list[float], list[str]]
     else:
         for bins in range(MOST_BINS, 1, -1):
             locator = MaxNLocator(bins, steps=[1, 2, 5, 10], integer=scale.whole, min_n_ticks=2)
-            ticks = locator.tick_values(scale.low, scale.high).tolist()
+            ticks = list(map(float, locator.tick_values(scale.low, scale.high)))
             ticks = [tick for tick in ticks if scale.low <= tick <= scale.high]
             labels = _decimals(ticks, axis.form)
             yield ticks, labels

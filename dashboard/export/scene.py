@@ -115,7 +115,7 @@ def _options(part: Figure, known: set[str]) -> dict[str, Any]:
 
 
 def _panel(figure: Figure) -> Panel:
-    marks, given = [], {}
+    marks, given = list[Mark](), dict[str, Any]()
     for part in figure.traverse():
         kind = type(part).__name__
         if kind not in KINDS and kind != "Overlay":

@@ -4,7 +4,6 @@ import io
 from dataclasses import dataclass
 from typing import Any
 
-import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
@@ -16,9 +15,9 @@ from dashboard.export import legend, marks
 from dashboard.export.frames import BAR, GAP, MOST_BAR_HEIGHT, Frame, has_rows
 from dashboard.export.greyscale import Cue, cues_for
 from dashboard.export.layout import BETWEEN, MARGIN, Row, laid_out, paged
-from dashboard.export.lettering import Type
+from dashboard.export.lettering import Type, forget_measures
 from dashboard.export.scene import Scene
-from dashboard.export.style import MOST_HEIGHT, TEXT_WIDTH, WIDTHS, Style, printing
+from dashboard.export.style import MOST_HEIGHT, TEXT_WIDTH, WIDTHS, Style, printing, setting
 from data import Refusal
 
 FORMATS = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}  # with no timestamp
@@ -57,6 +56,7 @@ class Printed:
 def printed(scene: Scene, footnote: str, width: str, style: Style) -> Printed:
     """At `width`, or at the next that is wide enough. Rows that overflow a page go on the next."""
     with printing(style):
+        forget_measures()
         for name in list(WIDTHS)[list(WIDTHS).index(width) :]:
             points = WIDTHS[name] * TEXT_WIDTH
             if (rows := laid_out(scene, points) if scene.panels else []) is not None:
@@ -134,7 +134,7 @@ def _dress(axes: Axes, frame: Frame) -> None:
     axes.set(xlabel=frame.xlabel, ylabel=frame.ylabel)
     axes.set_title(frame.title, loc="left", y=1, pad=1.5 * GAP)
     axes.tick_params("x", labelrotation=90 * frame.turned)
-    axes.grid(panel.grid and mpl.rcParams["axes.grid"])
+    axes.grid(panel.grid and setting("axes.grid"))
     if has_rows(panel):
         axes.tick_params("both" if panel.shaded else "y", color="none")
         axes.spines[list(axes.spines) if panel.shaded else ["left"]].set_visible(False)

@@ -1,6 +1,7 @@
 """The sizes and the matplotlib settings of print. Lengths are in points."""
 
 import logging
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,14 +20,15 @@ MOST_HEIGHT = 8 * 72  # leaves a caption room on a page of 9 inches
 WIDTHS = {"half": 0.5, "three-quarter": 0.75, "full": 1.0}
 POINTS_PER_PIXEL = 0.47
 
+TYPE_SIZE = 7
+# Over `font.size`, so that a style which sets only that scales all type.
+_RELATIVE_SIZES = {
+    **dict.fromkeys(("font.size", "xtick.labelsize", "ytick.labelsize", "legend.fontsize"), 1),
+    "axes.labelsize": 7.5 / TYPE_SIZE,
+    "axes.titlesize": 8 / TYPE_SIZE,
+}
 PAPER_STYLE = {
     "font.family": "DejaVu Sans",
-    "font.size": 7,
-    "axes.titlesize": 8,
-    "axes.labelsize": 7.5,
-    "xtick.labelsize": 7,
-    "ytick.labelsize": 7,
-    "legend.fontsize": 7,
     "legend.frameon": False,
     "text.color": INK,
     "axes.labelcolor": INK,
@@ -73,11 +75,19 @@ Style = dict[str, Any]
 @contextmanager
 def printing(style: Style) -> Iterator[None]:
     """Our settings and then `style`, whatever the user's matplotlibrc says."""
-    with _lock, matplotlib.style.context(["default", PAPER_STYLE, style, _FIXED]):
+    sizes = {
+        name: share * style.get("font.size", TYPE_SIZE) for name, share in _RELATIVE_SIZES.items()
+    }
+    with _lock, matplotlib.style.context(["default", PAPER_STYLE, sizes, style, _FIXED]):
         yield
 
 
-def read_style(path: Path | str | None) -> Style:
+def setting(name: Any) -> Any:
+    """One of matplotlib's, as it stands within `printing`."""
+    return mpl.rcParams[name]
+
+
+def read_style(path: str | os.PathLike[str] | None) -> Style:
     """matplotlib only logs a line that it cannot use. Here that is a refusal."""
     if path is None:
         return {}
@@ -93,4 +103,4 @@ def read_style(path: Path | str | None) -> Style:
     if faults.buffer:
         fault = faults.buffer[0].getMessage().strip().splitlines()[0]
         raise Refusal(f"{fault}. Correct that line of the style.")
-    return dict(style)
+    return {str(name): value for name, value in style.items()}

@@ -223,6 +223,11 @@ def test_series_differ_by_more_than_colour(name, shown):
     assert len({shape_of(legend[label], cues[label]) for label in legend}) == len(legend) > 2
 
 
+def test_a_styles_font_size_scales_all_type(shown):
+    (sheet,) = Exhibit.of(shown("skew"), style={"font.size": 14}).sheets
+    assert {text.get_fontsize() for text in sheet.findobj(Text) if text.get_text()} == {14, 15}
+
+
 def test_text_is_printed_as_it_is(exhibit_of):
     names = ["$a$ and $$b$$", r"\(c\) {d}_%", "café", "漢"]
     exhibit = exhibit_of(lambda _: dots(xr.DataArray(np.ones(4), {"trait": names}), "$x$"))

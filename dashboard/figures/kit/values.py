@@ -67,7 +67,7 @@ def _keys(like: xr.DataArray) -> dict[str, xr.DataArray]:
     for dim in like.dims:
         if dim not in like.coords and OPENS in like.coords and like[OPENS].dims == (dim,):
             fields, _, subjects = np.char.partition(like[OPENS].values.astype(str), "=").T
-            keys[max(fields, default=dim)] = xr.DataArray(subjects, dims=[dim])
+            keys[str(max(fields, default=dim))] = xr.DataArray(subjects, dims=[dim])
         elif not str(dim).startswith("dim_"):
             keys[str(dim)] = like[dim]
     return {
