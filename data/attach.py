@@ -45,8 +45,6 @@ def attach(
     path = attachments.folder_beside(opened.path) / own.name if beside else own
     if beside and own.exists():
         raise StoreError(f"{own} would hide an attachment beside the store. Delete it first.")
-    if path.exists() and not overwrite:
-        raise StoreError(f"{opened.name} already has '{name}' at {path}. Ask to overwrite it.")
     layer = opened.headline_layer
     made_for = {
         "outline": attachments.outline(stored, opened.layers),
@@ -56,6 +54,8 @@ def attach(
     if "traits" in added:
         made_for["traits_hash"] = own_traits_hash(opened, bank)
     with chunks.staged(path) as stage:
+        if path.exists() and not overwrite:
+            raise StoreError(f"{opened.name} already has '{name}' at {path}. Ask to overwrite it.")
         chunks.write_zarr(added.assign_attrs({attachments.MADE_FOR: made_for}), stage)
         written = Store(opened.path, name, attached=[stage])
         written.verify(map(str, added.variables))

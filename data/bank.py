@@ -99,8 +99,9 @@ class Bank:
         """A cached fit, memory-mapped; None if any of it has gone or is damaged."""
         path = self.cache_path(key)
         try:
-            os.utime(path)
             seals.check(path)
+            with suppress(OSError):  # the folder may be another user's
+                os.utime(path)
             contents = json.loads((path / "contents.json").read_text())
             return {name: _mapped(path / name, *form) for name, form in contents.items()}
         except (OSError, ValueError, TypeError) as damage:

@@ -37,7 +37,7 @@ def staged(path: Path) -> Iterator[Path]:
                 yield stage
                 if path.exists():
                     _flush(stage)
-                    if path.is_dir() or stage.is_dir():
+                    if stage.is_dir():  # a file never replaces a folder
                         path.rename(beside(path, "old"))
                 stage.replace(path)
             finally:

@@ -180,6 +180,7 @@ def test_a_password_is_used_and_never_kept_or_shown(website, expected, tmp_path,
     assert main(["compute", url, "maps", *options]) == 0
     request = Request.of(url, "maps", results=tmp_path, **LIGHT)
     xr.testing.assert_equal(request.find(), expected)
+    assert main(["export", url, "maps", "--out", str(tmp_path / "paper"), *options]) == 0
     attach_preferences(url, [[0, 1]], results=tmp_path)
     wrong = f"http://ada:{SECRET}x@{website}/run.zarr"
     with pytest.raises(data.StoreError, match="401") as refused:

@@ -78,6 +78,13 @@ def test_a_kill_between_the_two_renames_of_a_replacement_is_undone(folder):
         data.write_store(faults.world_dataset(1), path)
 
 
+def test_a_file_never_takes_the_place_of_a_store(folder):
+    kept = files_in(folder)
+    with pytest.raises(IsADirectoryError), staging.staged(folder / "run.zarr") as stage:
+        stage.write_text("a figure")
+    assert files_in(folder) == kept
+
+
 def test_a_damaged_fit_is_not_served_and_is_noticed_once(tmp_path, caplog):
     bank = Bank.at(tmp_path)
     bank.save_arrays(key("a"), [("x", np.ones(4)), ("x", np.ones(2)), ("n", np.array(3))])
