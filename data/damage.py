@@ -21,7 +21,7 @@ def faults(store: "Store", names: Iterable[str]) -> list[str]:
     checks: list[Callable[[], None]] = [
         partial(_read_through, store, name, layer)
         for name in names
-        for layer in (store.layers if store.is_state(name) else [None])  # type: ignore[list-item]
+        for layer in (store.layers if store.is_state(name) else [None])
     ]
     found = []
     for check in [*checks, store.check_tables]:

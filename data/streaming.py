@@ -35,7 +35,7 @@ def blocks(
         with stored.files.reading(f"{what}, {span},"):
             block = stored.array[tuple(chosen.get(dim, position) for dim in stored.dims)]  # type: ignore[index]
         kept = [dim for dim in stored.dims if dim in axes]
-        return _contiguous(np.transpose(block, [kept.index(dim) for dim in axes]))  # type: ignore[arg-type]
+        return _contiguous(np.transpose(block, [kept.index(dim) for dim in axes]))
 
     with ThreadPoolExecutor(1) as reader:
         coming = None
