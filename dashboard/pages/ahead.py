@@ -2,62 +2,82 @@
 
 import asyncio
 import threading
+from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from queue import SimpleQueue
+from itertools import chain
 from typing import Any
 
 from cachetools import LRUCache
 
 from core.reads import QUESTIONS
-from dashboard.figures import cards
+from dashboard.figures import cards, drilldowns
 from dashboard.figures.kit.card import LAYERS
+from dashboard.pages.explore.base import SubjectSlot
 from dashboard.pages.lookup import Lookup, explained
+from dashboard.pages.question import cards_of
 from dashboard.pages.slots import Slot
 from dashboard.reproduce import BUILT_IN
 from dashboard.service import Service
 from dashboard.view import View
 from data import Refusal
 
+MOST_VIEWS = 64
+MOST_TRAITS = 16
+
 
 class Ahead:
-    """Draws the banked cards of every tab under the settings that a visitor last chose, since a
-    first drawing is slow. It draws one at a time, so that visitors' own come between."""
+    """Draws the banked cards of every tab under the settings that visitors have chosen, the latest
+    first, since a first drawing is slow. It draws one at a time, so visitors' own come between."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._views: SimpleQueue[View] = SimpleQueue()
-        self._expected: LRUCache[str, Any] = LRUCache(64)  # the epoch in which each view last was
+        self._epochs: LRUCache[str, Any] = LRUCache(MOST_VIEWS)  # in which each was last expected
+        self._views: deque[View] = deque(maxlen=MOST_VIEWS)
+        self._news = threading.Event()
         threading.Thread(target=self._work, name="eps ahead", daemon=True).start()
 
     def expect(self, view: View) -> None:
-        search, epoch = view.at("overview").search, self._service.epoch
-        if self._expected.get(search) != epoch:
-            self._expected[search] = epoch
-            self._views.put(view)
+        view, epoch = view.at("traits"), self._service.epoch
+        if self._epochs.get(view.search) != epoch:
+            self._epochs[view.search] = epoch
+            self._views.append(view)
+            self._news.set()
 
     def _work(self) -> None:
-        while True:
-            view = self._views.get()
+        while self._views or self._news.wait():
+            self._news.clear()
             try:
-                if self._views.empty():
-                    volunteer_all(self._service, view)
-                    asyncio.run(self._draw(view))
+                if self._views:
+                    asyncio.run(self._draw(self._views.pop()))
             except Exception as error:
                 explained(error)
 
     async def _draw(self, view: View) -> None:
+        volunteer_all(self._service, view)
+        for slot in self._slots(view):
+            if self._news.is_set():  # it is taken up again after what is newer
+                if view not in list(self._views):
+                    self._views.appendleft(view)
+                return
+            await slot.refresh(shown=False)
+
+    def _slots(self, view: View) -> Iterator[Slot]:
+        """The top of every tab, the rest of them, and then the traits' pages."""
+
         @cache
         def lookup_of(read: str, layer: int) -> Lookup:
             lookup = Lookup(self._service, view.store.name, read, view.having(layer=layer).settings)
             lookup.prepare()
             return lookup
 
-        for card in sorted(
-            cards().values(), key=lambda one: (one.order > 10, QUESTIONS.index(one.question))
-        ):
-            if self._views.empty():
-                await Slot(card, view, lookup_of).refresh(shown=False)
+        places = [list(enumerate(cards_of(question))) for question in QUESTIONS]
+        for _, card in sorted(chain(*places), key=lambda placed: placed[0]):
+            yield Slot(card, view, lookup_of)
+        for trait in view.store.labels("trait")[:MOST_TRAITS] if "trait" in view.store else ():
+            for card in (card for card in drilldowns().values() if card.about == "trait"):
+                yield SubjectSlot(card, view, lookup_of, trait)
 
 
 def volunteer_all(service: Service, view: View) -> None:

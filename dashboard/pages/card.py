@@ -24,7 +24,7 @@ from dashboard.pages.markup import Markup, figure_slot, joined, table, tag
 from data.fingerprint import digest
 
 T = TypeVar("T")
-MOST_KEPT = 400
+MOST_KEPT = 300
 
 # HoloViews is slow and not thread-safe, so all of it runs on this one thread.
 drawing = ThreadPoolExecutor(1, "eps figures")

@@ -7,6 +7,8 @@ from typing import Any
 import param
 from panel.custom import JSComponent
 
+from dashboard.pages.sending import send
+
 
 class History(JSComponent):
     """A link to "?…" anywhere on the page calls `moved` with that query string, without a reload,
@@ -22,7 +24,8 @@ class History(JSComponent):
 
     def write(self, search: str, push: bool = False) -> None:
         """Put this in the address bar. A browser that has moved on since takes no notice."""
-        self.address = {"search": search, "push": push, "move": self._move}
+        address = {"search": search, "push": push, "move": self._move}
+        send(self, lambda: self.param.update(address=address))
 
     async def _handle_msg(self, data: dict[str, Any]) -> None:
         self._move = data["move"]

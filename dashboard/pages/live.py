@@ -14,6 +14,7 @@ from panel.custom import JSComponent
 
 from dashboard.pages.lookup import explained
 from dashboard.pages.markup import Markup, stylesheet
+from dashboard.pages.sending import send
 from data import Refusal
 
 # A button's takes nothing, a form's its fields, and an `eps-action` event's its value.
@@ -38,19 +39,24 @@ class Live(JSComponent):
         super().__init__(classes=classes, **room | options)
         self._parts: dict[str, tuple[Markup, int]] = {}  # with the version that brought each
         self._actions: Actions = {}
+        self._version = 0
 
     def show(self, parts: Mapping[str, Markup], actions: Actions | None = None) -> None:
         """Send the parts that the browser does not have yet."""
         self._actions = actions or {}
         if list(parts.items()) == [(key, html) for key, (html, _) in self._parts.items()]:
             return
-        version, old = self.patch["version"] + 1, self._parts
+        self._version += 1
+        version, old = self._version, self._parts
         self._parts = {
             key: old[key] if key in old and old[key][0] == html else (html, version)
             for key, html in parts.items()
         }
+        send(self, self._send_parts)
+
+    def _send_parts(self) -> None:
         unseen = {key: str(html) for key, (html, since) in self._parts.items() if since > self.seen}
-        self.patch = {"version": version, "keys": list(parts), "html": unseen}
+        self.patch = {"version": self._version, "keys": list(self._parts), "html": unseen}
 
     async def act(self, name: str, *fields: Any) -> Any:
         if name not in self._actions:
@@ -66,4 +72,4 @@ class Live(JSComponent):
                 reply |= {"name": file[0], "content": base64.b64encode(file[1]).decode()}
         except Exception as error:
             reply["refusal"] = explained(error)
-        self._send_msg(reply)
+        send(self, lambda: self._send_msg(reply))

@@ -16,6 +16,7 @@ from dashboard.pages.live import Live
 from dashboard.pages.lookup import explained
 from dashboard.pages.markup import Markup, box, tag
 from dashboard.pages.question import QUESTIONS, QuestionTab
+from dashboard.pages.sending import send
 from dashboard.pages.settings_form import settings_form
 from dashboard.pages.tab import Tab
 from dashboard.pages.tabs import PAGES
@@ -78,10 +79,8 @@ class Shell:
                 await asyncio.sleep(POLL_SECONDS)
                 await tab.refresh()
         except Exception as error:
-            self._notices, self._tab = [explained(error)], None
-            self._body.objects = []  # or another view's numbers would stand under this one's URL
-            self._show_controls()
-            self._show_bar()
+            self._notices = [explained(error)]
+            self._show(None)  # or another view's numbers would stand under this one's URL
 
     def _parsed(self, search: str) -> tuple[View, list[str]]:
         """Against the store as it is on disk now."""
@@ -106,13 +105,12 @@ class Shell:
         self._show(tab)
         return tab
 
-    def _show(self, tab: Tab) -> None:
-        self._tab = tab
-        with pn.io.hold():
-            if self._body.objects != [tab.layout]:
-                self._body.objects = [tab.layout]
-            self._show_controls()
-            self._show_bar()
+    def _show(self, tab: Tab | None) -> None:
+        if tab is not self._tab:
+            self._tab, shown = tab, [tab.layout] if tab else []
+            send(self._body, lambda: self._body.param.update(objects=shown))
+        self._show_controls()
+        self._show_bar()
 
     def _show_controls(self) -> None:
         view, parts = self._view, {}
