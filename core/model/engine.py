@@ -231,7 +231,7 @@ class Engine:
                 rows, chosen, live = rows[live], chosen[live], live[live]
             mask = torch.nn.functional.pad(mask, (0, 1), value=1)
             tokens = torch.as_tensor(chosen[:, None], device=self.device)
-            shifts = self._shifts([requests[row] for row in rows], tokens, answering=True)
+            shifts = self._shifts([requests[row] for row in rows.tolist()], tokens, answering=True)
             logits, states = self._forward(tokens, mask, cache, shifts)
             writing, state = rows[live], states[live, 0]
             pooled[writing, Pooling.ANSWER_MEAN] += (

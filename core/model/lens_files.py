@@ -26,7 +26,7 @@ def read_lenses(folder: Path, head: Head, depth: int, layers: Sequence[int]) -> 
             raise StoreError(f"{folder}: '{name}' is {found!r:.40}, not {value!r}. {REMEDY}")
 
     def part(name: str, like: torch.Tensor) -> torch.Tensor:
-        found = parameters.get(name)
+        found: Any = parameters.get(name)
         if not torch.is_tensor(found) or found.shape != like.shape or not found.isfinite().all():
             raise StoreError(f"{folder} has no finite '{name}' of {tuple(like.shape)}. {REMEDY}")
         return found.detach().to(like)

@@ -59,7 +59,7 @@ class Steering:
         return Answers(texts.reshape(shape), states.reshape(*shape, -1))
 
     def _run(self, requests: Sequence[Request]) -> dict[Request, tuple[np.ndarray, Tokens]]:
-        found = {}
+        found: dict[Request, tuple[np.ndarray, Tokens]] = {}
         for batch in make_batches(requests, self._engine, BATCH_TOKENS):
             states, answers = self._engine.run(batch)
             found.update(

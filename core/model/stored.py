@@ -65,8 +65,8 @@ def mismatch(model: LanguageModel, store: Store, layer: int, rows: np.ndarray) -
         return None
     engine = Engine(model, [layer], Sampler(0, 1), 0)
     live = np.array([engine.run([r])[0][0, context_pooling(store), 0] for r in asked.values()])
-    stored = store.dataset["context"].isel(layer=store.layer_index(layer), row=list(asked))
-    stored = stored.transpose("row", "dim").compute(scheduler="synchronous").values.astype(float)
+    lazy = store.dataset["context"].isel(layer=store.layer_index(layer), row=list(asked))
+    stored = lazy.transpose("row", "dim").compute(scheduler="synchronous").values.astype(float)
     error, length, spread = (
         float(np.median(np.linalg.norm(part, axis=1)))
         for part in (live - stored, stored, stored - stored.mean(axis=0))

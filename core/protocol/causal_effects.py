@@ -29,7 +29,8 @@ def observed(
 ) -> xr.Dataset:
     """One prompt's part in each measure. The first samples `before` share the seeds of `after`."""
     paired, run = before.isel(sample=slice(after.sizes["sample"])), moves.notnull().all("dim")
-    changes, predicted = after["state"] - paired["state"], design.mapped(moves)
+    changed, predicted = after["text"] != paired["text"], design.mapped(moves)
+    changes = (after["state"] - paired["state"]) * changed  # the same text differs only by rounding
     mean = changes.mean("sample", skipna=False)
     found = {
         "noise": before["state"].var("sample", ddof=1).sum("dim", skipna=False),
@@ -37,7 +38,7 @@ def observed(
         "predicted": _square(predicted),
         "followed": xr.dot(mean, predicted, dim="dim"),
         "move": _square(moves),
-        "changed": (after["text"] != paired["text"]).mean("sample").where(run),
+        "changed": changed.mean("sample").where(run),
         "empty": after["state"].isnull().any("dim").mean("sample").where(run),
         "text_before": paired["text"],
         "text_after": after["text"],

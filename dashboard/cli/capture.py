@@ -36,7 +36,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     add("--traits", type=Path, help="trait, and positive and negative prompts")
     add("--pairs", type=Path, help="prefix_id and query_id, and perhaps answer and eval_only")
     add("--layers", required=True, metavar="N,N", help="blocks to read, counted from 0")
-    add("--out", required=True, type=Path, metavar="STORE", help="the store to write")
+    add("--out", required=True, metavar="STORE", help="the store to write")
     add("--overwrite", action="store_true", help="replace a store that is already at --out")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N (auto)")
     add(
@@ -53,9 +53,9 @@ def register(commands: argparse._SubParsersAction) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import data
     from data.corpus import read_corpus
-    from data.write import refuse_to_overwrite
+    from data.write import local_path, refuse_to_overwrite
 
-    settings, out = _settings(arguments), arguments.out.expanduser().resolve()
+    settings, out = _settings(arguments), local_path(arguments.out)
     refuse_to_overwrite(out, arguments.overwrite)
     corpus = read_corpus(arguments.prefixes, arguments.queries, arguments.traits, arguments.pairs)
 

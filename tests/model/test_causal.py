@@ -13,6 +13,7 @@ from core.model.sampling import Sampler
 from core.model.steering import Steering
 from core.numerics.erasure import Erasers
 from core.protocol.causal_effects import squared_mean
+from dashboard.export.exhibit import Exhibit, Shown
 from dashboard.figures import cards
 from data import Refusal
 
@@ -100,7 +101,7 @@ def test_a_map_with_no_kernel_still_has_its_top_directions_tried(toy_store):
 def test_a_dose_of_zero_changes_nothing(inert):
     zero = inert.sel(dose=0)
     assert (zero["text_after"] == zero["text_before"]).all() and zero["text_before"].all()
-    assert (abs(zero["shift"]) < 1e-9).all() and (zero["changed"] == 0).all()
+    assert (zero["shift"] == 0).all() and (zero["changed"] == 0).all()
 
 
 def test_doses_are_sized_against_decode_noise(inert):
@@ -154,6 +155,7 @@ def test_its_cards_draw_and_show_the_texts_side_by_side(inert):
     shown = {name: card.of(inert) for name, card in cards().items() if card.read == "causal"}
     assert shown["causal"].reading().startswith("The kernel is inert")
     assert all(one.figure() is not None for name, one in shown.items() if name != "causal-texts")
+    assert all(Exhibit.of(Shown(name, one)).files() for name, one in shown.items())
     texts = shown["causal-texts"].table()
     assert texts["Before"][0] == inert["text_before"].values[0, 0] == texts["Kernel"][0]
 

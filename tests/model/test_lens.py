@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from core.model.stored import load_for, messages_of
 from core.model.vocabulary import Decoder
 from core.reads.live import companions
 from dashboard.cli import main
+from dashboard.export.exhibit import Exhibit, Shown
 from dashboard.figures import cards
 from dashboard.figures.tokens import token
 from data.corpus import transcript
@@ -171,7 +173,7 @@ def test_tokens_say_which_lens_decoded_them_and_a_new_lens_replaces_them(
     assert (result["point_tokens"][0] == expected).all()
     traits = cards()["tokens-traits"].of(result)
     assert "Decoded with the tuned lens, trained on 2,000 tokens" in traits.reading()
-    assert traits.table().shape == (2, 3)
+    assert traits.table().shape == (2, 3) and Exhibit.of(Shown("tokens-traits", traits)).files()
 
 
 def test_tokens_follow_singular_only_where_that_downloads_nothing_more(toy_dataset, tuned, saved):
@@ -200,6 +202,16 @@ def test_the_model_may_be_named_and_another_one_is_refused(
     for other, message in {toy_folder(1): "does not give", model_folder("qwen2"): "width"}.items():
         with pytest.raises(data.Refusal, match=message):
             core.compute(store, "tokens", model=str(other), **options)
+
+
+@pytest.mark.parametrize(
+    "recorded", ["/moved/away", "~nobody-at-all/x", "x" * 5000, "a\0", 7, "none: planted"]
+)
+def test_a_recorded_model_that_is_no_name_or_folder_is_never_looked_up(recorded):
+    store = SimpleNamespace(name="run.zarr", attrs={"model": recorded})
+    assert not Source.is_at_hand(store)
+    with pytest.raises(data.StoreError, match="--set model=NAME"):
+        Source.of(store)
 
 
 def test_a_model_s_files_cannot_make_us_run_code(
