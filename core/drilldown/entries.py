@@ -45,6 +45,7 @@ def listed(
     """A variable of the store that has the name of one of our columns is marked as stored."""
     taken = {*own, *measures}
     names = {f"{name} (stored)" if name in taken else name: name for name in metadata}
+    metadata = {k: v if v.dtype.kind in "fiub" else _text(v) for k, v in metadata.items()}
     columns = {**own, **measures, **{column: metadata[name] for column, name in names.items()}}
     plain = {
         name: pd.Series(values, dtype=np.asarray(values).dtype) for name, values in columns.items()

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 import numpy as np
 import xarray as xr
 
-from core.drilldown.directions import Direction
+from core.drilldown.directions import Direction, one_trait
 from core.protocol.gate import gates_of
 from core.reads.q5.tokens import OWN_GATES
 
@@ -19,17 +19,24 @@ def is_injected(direction: Direction) -> bool:
     return direction.kind in INJECTED and direction.source == "context"
 
 
+def _bound(result: xr.Dataset, own: str | None = None, arm: str | None = None) -> xr.Dataset:
+    """An empty dataset with just the gates that bind one kind of tokens, of one arm's map."""
+    unrelated = {name for kind, names in OWN_GATES.items() if kind != own for name in names}
+    binding = (
+        one for one in gates_of(result) if one.name not in unrelated and one.arm in (None, arm)
+    )
+    return xr.Dataset(attrs={"gates": [asdict(replace(gate, arm=None)) for gate in binding]})
+
+
+def trait_tokens(result: xr.Dataset, name: str) -> xr.Dataset:
+    return _bound(result).assign(tokens=one_trait(result, name)["trait_tokens"])
+
+
 def direction_tokens(result: xr.Dataset, name: str) -> xr.Dataset:
-    """`tokens(sign, place)`, if it was decoded. The gates are just those that bind them."""
+    """`tokens(sign, place)`, if it was decoded."""
     direction = Direction.parse(name)
-    own, unrelated = DECODED.get(direction.kind), set[str]()
-    unrelated.update(*(names for kind, names in OWN_GATES.items() if kind != own))
-    gates = [
-        asdict(replace(gate, arm=None))
-        for gate in gates_of(result)
-        if gate.name not in unrelated and gate.arm in (None, direction.source if own else None)
-    ]
-    found = xr.Dataset(attrs={"gates": gates})
+    own = DECODED.get(direction.kind)
+    found = _bound(result, own, direction.source if own else None)
     if direction.kind not in DECODED:
         return found
     wanted = {"direction": [direction.number]} | ({"arm": [direction.source]} if own else {})

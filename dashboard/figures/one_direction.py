@@ -170,9 +170,12 @@ def about_direction(card: Card, name: str, read: str, **changes: Any) -> Card:
     """A trait's card, of a direction instead."""
     return replace(
         card,
-        **{"name": name, "read": read, "about": "direction", "query": _picking(one_direction)}
-        | {"settings": lambda subject: Direction.parse(subject).settings}
-        | changes,
+        name=name,
+        read=read,
+        about="direction",
+        query=_picking(one_direction),
+        settings=lambda subject: Direction.parse(subject).settings,
+        **changes,
     )
 
 

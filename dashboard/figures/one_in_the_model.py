@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from core.drilldown.directions import one_trait
-from core.drilldown.in_the_model import direction_shifts, direction_tokens
+from core.drilldown.in_the_model import direction_shifts, direction_tokens, trait_tokens
 from dashboard.figures import LINEAR, Card, Figure, lines, number, rule, span
 from dashboard.figures.causal import SHIFT, trait_reading, trait_shifts
 from dashboard.figures.tokens import PIECES, token_list
@@ -63,9 +63,7 @@ CARDS = [
         name="trait-tokens",
         read="tokens",
         about="trait",
-        query=lambda _, result, trait: xr.Dataset(
-            {"tokens": one_trait(result, trait)["trait_tokens"]}
-        ),
+        query=lambda _, result, trait: trait_tokens(result, trait),
         asks=TOKENS,
         draw=lambda _: None,
         reading=_tokens_reading,

@@ -34,16 +34,15 @@ def column_scatter(
 ) -> Figure:
     """A point per line, which opens its entry of the column `key`. `axes` are (column, label)."""
     (x, xlabel), (y, ylabel) = axes
-    points = xr.Dataset({name: ("entry", shown[name].to_numpy(float)) for name in (x, y)})
-    points = opening(points, "entry", key, shown[key].to_numpy())
-    order = np.argsort(chosen, kind="stable")  # so that the chosen lie on top
-    points = points.assign(
-        name=("entry", shown[key].astype(str).to_numpy(object)), chosen=("entry", chosen)
-    ).isel(entry=order)
+    columns = {"x": shown[x].astype(float), "y": shown[y].astype(float), "chosen": chosen}
+    columns["name"] = shown[key].astype(str)
+    points = xr.Dataset({name: ("entry", np.asarray(one)) for name, one in columns.items()})
+    points = opening(points, "entry", key, shown[key])
+    points = points.isel(entry=np.argsort(chosen, kind="stable"))  # the chosen lie on top
     looks = {False: LEFT_OUT, True: LINEAR.named("" if chosen.all() else "Selected")}
     hover = {key.capitalize(): points["name"]}
     return scatter(
-        points[x], points[y], xlabel, ylabel, by=points["chosen"], looks=looks, hover=hover
+        points["x"], points["y"], xlabel, ylabel, by=points["chosen"], looks=looks, hover=hover
     )
 
 

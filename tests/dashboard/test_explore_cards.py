@@ -3,7 +3,9 @@
 import asyncio
 import re
 from dataclasses import asdict
+from html import escape, unescape
 from pathlib import Path
+from urllib.parse import urlencode
 
 import holoviews as hv
 import numpy as np
@@ -170,6 +172,7 @@ def test_a_direction_of_a_withheld_map_shows_no_claim(partly_blind):
         ('tab=prefixes&only=["spread",">","x"]', 1),
         ('tab=prefixes&only=["x","in",1]&page=²', 2),
         ("tab=traits&trait=A", 1),
+        ("tab=directions&direction=component.4", 1),
         ("tab=directions&direction=component&kind=x&source=stitch", 3),
         ('tab=prefixes&only=["spread",">",0]&sort=-spread&x=error_context&page=1', 0),
     ],
@@ -177,3 +180,17 @@ def test_a_direction_of_a_withheld_map_shows_no_claim(partly_blind):
 def test_an_unknown_value_falls_back_with_a_notice(partly_blind, search, count):
     tab, html = opened(partly_blind, search)
     assert len(tab.notices) == count and 'class="listing"' in html
+
+
+def test_metadata_of_any_name_and_type_is_plotted_grouped_and_shown_as_text(saved, hostile):
+    world = crossed_world(18, 6, 3)
+    days = np.datetime64("2024-01-01", "ns") + np.arange(18) % 2 * np.timedelta64(1, "D")
+    metadata = {hostile: np.arange(18) / 7, "chosen": np.arange(18), "day": days}
+    answer = world.context + 0.1 * world.noise()
+    store = saved(world.dataset(answer, **{name: ("prefix", v) for name, v in metadata.items()}))
+    for group in (hostile, "day"):
+        fields = {"tab": "prefixes", "x": hostile, "y": "chosen", "group": group}
+        tab, html = opened(store, urlencode(fields))
+        assert not tab.notices and "<img" not in html and escape(hostile) in html
+        search = unescape(re.search(r'<td><a href="\?([^"]*only=[^"]*)"', html)[1])
+        assert re.search(r"\b[349] of 18 prefixes", opened(store, search)[1])

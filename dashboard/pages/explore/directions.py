@@ -1,6 +1,7 @@
 """The Traits and Directions tabs: a ranking, or the page of one."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 import xarray as xr
@@ -132,10 +133,10 @@ class DirectionsTab(ExploreTab):
     def lay_out(self) -> Sequence[Place | Markup]:
         focus = self.view.focus
         if "direction" in focus:
-            try:
-                return self._direction(Direction.parse(focus["direction"]))
-            except Refusal:
-                self.unknown.append(not_here("direction", focus["direction"], "them all"))
+            with suppress(Refusal):
+                if (direction := Direction.parse(focus["direction"])).number <= self.view.store.dim:
+                    return self._direction(direction)
+            self.unknown.append(not_here("direction", focus["direction"], "them all"))
         kind = self._choice("kind", list(KINDS))
         source = self._choice("source", arms.available(self.view.store, ARMS))
         family = Direction(kind, ARMS[0] if kind == "component" else source, 0)

@@ -66,8 +66,8 @@ class Scatter(Part):
         numbers = {name: heading_of(name, whole) for name in whole.numbers}
         self.taken = {axis for axis in "xy" if view.focus.get(axis) in numbers}
         for axis, preferred in self._preferred.items():
-            choices = [view.focus.get(axis, ""), *preferred, *numbers]
-            self._axes[axis] = next(name for name in choices if name in numbers)
+            wanted = [view.focus.get(axis, ""), *preferred, *numbers]
+            self._axes[axis] = next(name for name in wanted if name in numbers)
         x, y = self._axes["x"], self._axes["y"]
         shown = (await asyncio.to_thread(whole.thinned, x, y, MOST_POINTS)).frame
         chosen = shown.index.isin(selection.chosen.frame.index)
@@ -114,7 +114,9 @@ class Scatter(Part):
 
     def _bounds(self, selection: Selection, numbers: Mapping[str, str]) -> Markup:
         """A drag fills in this form, and so can the keyboard."""
-        given = {one[:2]: one.values[0] for one in selection.conditions or () if one.values}
+        given: dict[tuple[str, str], str] = {
+            one[:2]: one.values[0] for one in selection.conditions or () if one.values
+        }
         fields = [
             tag(
                 "label",

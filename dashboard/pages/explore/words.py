@@ -49,7 +49,7 @@ def heading_of(column: str, listing: Listing) -> str:
 def value_text(column: str, value: Any) -> str:
     if isinstance(value, bool | np.bool_) or not isinstance(value, int | float | np.number):
         return str(value)
-    if column in SHARES and 0 < value < 0.01:
+    if column in SHARES and 0 < float(value) < 0.01:
         return f"{value:.3%}"
     if column.startswith(SCORES) and isinstance(value, float | np.floating) and abs(value) < 10:
         return f"{value:z.3f}".replace("-", "−")  # in line, where `number` would show more places
