@@ -1,7 +1,7 @@
 // The browser's half of `History`.
-export function render({model}) {
+export function render({model, el}) {
   let move = 0
-  const tell = () => model.send_msg({search: location.search, move: ++move})
+  let tell = () => model.send_msg({search: location.search, move: ++move})
   function go(search) {
     if (search !== location.search) history.pushState(null, "", search)
     tell()
@@ -14,7 +14,12 @@ export function render({model}) {
 
   write()
   model.on("address", write)
-  addEventListener("popstate", tell)
+  model.document.on_event("connection_lost", () => {
+    tell = () => location.reload()
+    el.innerHTML = `<p class="notice lost" role="alert">The server is out of reach, so this page
+      no longer changes. <a href="">Load it again</a></p>`
+  })
+  addEventListener("popstate", () => tell())
   addEventListener("eps-go", ({detail}) => go(detail))
   addEventListener("click", (event) => {
     const link = event.composedPath().find((node) => node.matches?.('a[href^="?"]'))

@@ -7,6 +7,7 @@ from typing import Any
 import param
 from panel.custom import JSComponent
 
+from dashboard.pages.markup import stylesheet
 from dashboard.pages.sending import send
 
 
@@ -19,7 +20,7 @@ class History(JSComponent):
     _esm = Path(__file__).with_name("history.js").read_text()
 
     def __init__(self, moved: Callable[[str], Any]) -> None:
-        super().__init__(margin=0)
+        super().__init__(margin=0, stylesheets=[stylesheet()])
         self._moved, self._move = moved, 0
 
     def write(self, search: str, push: bool = False) -> None:

@@ -1,6 +1,5 @@
 """A card's place on a page: empty, then waiting, then filled."""
 
-import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -9,8 +8,8 @@ import core
 from dashboard.figures import Card, counted
 from dashboard.figures.kit.card import LAYERS, Content
 from dashboard.pages import gates
-from dashboard.pages.card import card_frame, card_title, drawing, drawn, identity, once, out_of_date
-from dashboard.pages.download import offers
+from dashboard.pages.card import card_frame, card_title, drawn, identity, once, out_of_date
+from dashboard.pages.download import delivered, offers
 from dashboard.pages.lookup import Lookup, compute_each, explained
 from dashboard.pages.markup import Markup, action_button, fold, joined, tag
 from dashboard.pages.progress import cost, progress, state
@@ -39,12 +38,8 @@ class Place:
         return action_button(label, name)
 
     def download_menu(self, offered: Mapping[str, Callable[[], Any]]) -> Markup | None:
-        """Files are made on the drawing thread, and sent over the visitor's own websocket."""
-
-        def made(make: Callable[[], Any]) -> Any:
-            return asyncio.wrap_future(drawing.submit(make))
-
-        buttons = [self.button(label, partial(made, make)) for label, make in offered.items()]
+        """Files are sent over the visitor's own websocket, so they have no URL to guard."""
+        buttons = [self.button(label, partial(delivered, make)) for label, make in offered.items()]
         return fold("download", "Download", tag("div.buttons", *buttons)) if buttons else None
 
     def waiting(self, lookup: Lookup, view: View) -> Markup:

@@ -108,3 +108,24 @@ core.catalog()
 assert not {"torch", "transformers", "panel"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_a_cancelled_task_that_cannot_be_interrupted_loses_its_worker(queue, store):
+    request = Request.of(store, "audit", seed=11)
+    with request.bank.lock(request.task.key(request.task.inputs(request.study()))):
+        job = queue.submit(request)  # whose last task waits for this lock, as if inside LAPACK
+        while (
+            not (run := len(job.remaining or []) == 1 and queue._running.get(job.keys[0]))
+            or not run.worker
+        ):
+            assert not job.ended.wait(0.02)
+        nannies = queue._client.cluster.workers.values()
+        (worker,) = (psutil.Process(one.pid) for one in nannies if one.worker_address == run.worker)
+        queue.cancel(job)
+        deadline = time.monotonic() + 120
+        while worker.is_running():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+    assert (job.state, request.find()) == ("cancelled", None)
+    again = ended(queue.submit(request))
+    assert again.state == "done" and again.device == request.find().attrs["device"]

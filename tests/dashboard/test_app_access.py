@@ -4,11 +4,13 @@ import re
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -16,7 +18,8 @@ from tornado.httpclient import HTTPClientError, HTTPRequest
 from tornado.httputil import HTTPHeaders
 from tornado.websocket import websocket_connect
 
-from dashboard.access import is_local
+import core
+from dashboard.access import is_allowed, is_local
 from dashboard.cli import main
 from data.demo.planted import planted_path
 
@@ -115,8 +118,14 @@ def test_panel_serve_shows_the_app_on_loopback(page, panel_server):
     expect(page.locator(".state.blank")).to_have_count(0)
 
 
-def test_panel_serve_does_not_take_a_missing_file_for_the_password():
-    login = ["--basic-auth", "no/users.json", "--cookie-secret", "a secret for this test"]
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        (["--basic-auth", "no/users.json", "--cookie-secret", "a secret"], "no such file"),
+        (["--num-procs", "2"], "could not share jobs"),
+    ],
+)
+def test_panel_serve_s_refusals_to_start(options, remedy):
     command = [
         sys.executable,
         "-m",
@@ -128,28 +137,97 @@ def test_panel_serve_does_not_take_a_missing_file_for_the_password():
     ]
     root = Path(__file__).parents[2]
     ended = subprocess.run(
-        [*command, *login], cwd=root, capture_output=True, text=True, timeout=120
+        [*command, *options], cwd=root, capture_output=True, text=True, timeout=120
     )
-    assert ended.returncode and "no such file" in ended.stderr
+    assert ended.returncode and remedy in ended.stderr and "Traceback" not in ended.stderr
 
 
-def test_with_a_login_everyone_logs_in(page, serving, store, tmp_path):
+def cookies_of(page):
+    return {"Cookie": "; ".join(f"{one['name']}={one['value']}" for one in page.context.cookies())}
+
+
+def test_with_a_login_everyone_logs_in_for_pages_and_downloads(page, serving, bare_store, tmp_path):
+    core.compute(bare_store, "maps")
     (users := tmp_path / "users.json").write_text('{"lab": "a long password"}')
-    with serving("eps", "serve", store, "--users", str(users)) as server:
+    options = "--users", str(users), "--origin", "eps.example"
+    with serving("eps", "serve", str(bare_store), *options) as server:
         assert get(server.url) == (302, "")
-        page.goto(server.url)
+        page.goto(f"{server.url}?tab=overview&seed=0&search=kept")
         for password in (str(users), "a long password"):
             assert urlsplit(page.url).path == "/login"
+            expect(page.get_by_role("alert")).to_have_count(int(password != str(users)))
             page.get_by_label("Name").fill("lab")
             page.get_by_label("Password").fill(password)
             with page.expect_navigation():
                 page.get_by_role("button", name="Log in").click()
-        expect(page.get_by_label("Store")).to_contain_text("planted")
+        page.locator(".card-maps").get_by_text("Download").click()
+        assert "search=kept" in page.url, "a link still leads to its view"
+        with page.expect_download() as download:
+            page.locator(".card-maps").get_by_role("button", name="CSV").click()
+        assert "Held-out R²" in download.value.path().read_text()
+        assert download.value.url.startswith("blob:"), "it came by the websocket, and has no route"
 
-        cookie = "; ".join(f"{one['name']}={one['value']}" for one in page.context.cookies())
-        status, html = get(server.url, {"Cookie": cookie, **OUTSIDERS[0], **OUTSIDERS[1]})
+        status, html = get(server.url, {**cookies_of(page), **OUTSIDERS[0], **OUTSIDERS[1]})
         assert status == 200, "a proxy may pass on a visitor who has logged in"
         assert websocket_reply(server.url, token_in(html), {}) == 403
+        proxied = {**cookies_of(page), "Origin": "https://eps.example"}
+        assert websocket_reply(server.url, token_in(html), proxied) == "ACK"
+        page.get_by_text("Log out").click()
+        expect(page.get_by_label("Password")).to_be_visible()
+        assert get(server.url, cookies_of(page)) == (302, "")
+
+
+class Provider(BaseHTTPRequestHandler):
+    """A mock OAuth provider, at which whoever comes is `server.user`."""
+
+    def do_GET(self):
+        asked = dict(parse_qsl(urlsplit(self.path).query))
+        if self.path.startswith("/user"):
+            return self.reply({"email": self.server.user})
+        self.send_response(302)
+        back = urlencode({"code": "a code", "state": asked["state"]})
+        self.send_header("Location", f"{asked['redirect_uri']}?{back}")
+        return self.end_headers()
+
+    def do_POST(self):
+        given = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
+        right = (given["code"], given["client_secret"]) == ("a code", "a secret")
+        self.reply({"access_token": "a token"} if right else {})
+
+    def reply(self, body):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+
+def test_oauth_admits_only_those_who_are_listed(visitor, serving, bare_store, tmp_path):
+    provider = ThreadingHTTPServer(("127.0.0.1", 0), Provider)
+    threading.Thread(target=provider.serve_forever, daemon=True).start()
+    at = f"http://127.0.0.1:{provider.server_port}"
+    urls = {f"{name.upper()}_URL": f"{at}/{name}" for name in ("authorize", "token", "user")}
+    oauth = {"provider": "generic", "key": "eps", "secret": "a secret", "extra_params": urls}
+    (file := tmp_path / "oauth.json").write_text(json.dumps(oauth | {"allow": ["*@lab.example"]}))
+    with provider, serving("eps", "serve", str(bare_store), "--oauth", str(file)) as server:
+        assert get(server.url) == (302, "")
+        provider.user = "Ada@lab.example"
+        (member := visitor()).goto(f"{server.url}?tab=q3")
+        expect(member.locator(".card-channels")).to_be_visible()
+        token = token_in(get(server.url, cookies_of(member))[1])
+
+        provider.user = "ada@other-lab.example"
+        stranger = visitor()
+        assert stranger.goto(server.url).status == 403
+        expect(stranger.locator("body")).to_contain_text("not on the server's list")
+        assert websocket_reply(server.url, token, cookies_of(stranger)) == 403
+        provider.shutdown()
+
+
+@pytest.mark.parametrize(("provider", "admitted"), [("github", False), ("okta", True)])
+def test_with_no_list_a_public_provider_admits_nobody(monkeypatch, provider, admitted):
+    monkeypatch.setattr(
+        "dashboard.access.pn", SimpleNamespace(config=SimpleNamespace(oauth_provider=provider))
+    )
+    assert is_allowed("anyone") is admitted
 
 
 @pytest.mark.parametrize(
@@ -157,6 +235,8 @@ def test_with_a_login_everyone_logs_in(page, serving, store, tmp_path):
     [
         (["--address", "0.0.0.0"], "needs a login"),
         (["--users", "mistyped.json"], "Cannot read mistyped.json"),
+        (["--oauth", "mistyped.json"], "Cannot read mistyped.json"),
+        (["--num-procs", "2"], "could not share jobs"),
         ([], "is in use. Choose another with --port"),
     ],
 )
