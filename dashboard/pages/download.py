@@ -25,14 +25,13 @@ class Offer:
     shown: Shown
     files_of: Callable[[Exhibit], Files]
 
-    def __call__(self, exhibit: Exhibit | None = None) -> File:
-        return _as_one(self.shown.name, self.files_of(exhibit or Exhibit.of(self.shown)))
-
 
 async def delivered(offer: Offer) -> File:
     """Its file, made off the event loop."""
     exhibit = await asyncio.wrap_future(drawing.submit(Exhibit.of, offer.shown))
-    return await asyncio.wrap_future(_printing.submit(offer, exhibit))
+    return await asyncio.wrap_future(
+        _printing.submit(lambda: _as_one(offer.shown.name, offer.files_of(exhibit)))
+    )
 
 
 def offers(content: Content, others: Sequence[Content] = ()) -> dict[str, Offer]:

@@ -1,5 +1,6 @@
 """`eps export`, figure sets, and what a paper and a spreadsheet make of the files."""
 
+import asyncio
 import csv
 import errno
 import io
@@ -27,7 +28,7 @@ from dashboard.export.exhibit import Exhibit, Shown
 from dashboard.export.headlines import HEADLINES, macros_of
 from dashboard.export.spreadsheet import csv_bytes
 from dashboard.figures import cards, drilldowns
-from dashboard.pages.download import offers
+from dashboard.pages.download import delivered, offers
 
 pytestmark = [pytest.mark.xdist_group("dashboard"), pytest.mark.usefixtures("planted_results")]
 
@@ -171,7 +172,8 @@ def test_a_comparison_holds_both_sides_and_their_paired_difference(tmp_path):
     for panel, layer in (("A: layer 8", 8), ("B: layer 4", 4)):
         np.testing.assert_allclose(both.loc[both["panel"] == panel, "value"], r2[layer])
     paired = json.loads((tmp_path / "compare-difference.json").read_text())
-    np.testing.assert_allclose(paired["values"]["value"], r2[4] - r2[8])
+    by_arm = pd.DataFrame(paired["values"]).dropna(subset="arm")
+    np.testing.assert_allclose(by_arm["value"], r2[4] - r2[8])
     assert [one["settings"]["layer"] for one in (paired, *paired["compared_with"])] == [8, 4]
 
 
@@ -304,8 +306,11 @@ def test_a_card_downloads_what_an_export_writes(planted_results, tmp_path):
     export.save("planted", "skew", out=tmp_path)
     offered = offers(cards()["skew"].of(planted_results["skew"]))
     for label, ending in (("PDF", "pdf"), ("CSV", "csv")):
-        assert offered[label]() == (f"skew-layer8.{ending}", contents(tmp_path)[f"skew.{ending}"])
-    name, archive = offered["All, for a paper"]()
+        assert asyncio.run(delivered(offered[label])) == (
+            f"skew-layer8.{ending}",
+            contents(tmp_path)[f"skew.{ending}"],
+        )
+    name, archive = asyncio.run(delivered(offered["All, for a paper"]))
     assert name == "skew-layer8.zip"
     assert "skew-layer8.table.tex" in zipfile.ZipFile(io.BytesIO(archive)).namelist()
     assert offers(cards()["skew"].of(failing(planted_results["skew"], None))) == {}

@@ -12,6 +12,7 @@ from core.jobs.map_import import import_map
 from core.jobs.request import Request
 from core.protocol.imported import NEW_ROWS, imported_rule
 from dashboard.cli import main
+from dashboard.export.exhibit import Exhibit, Shown
 from dashboard.figures.kit.card import cards
 from data import Refusal
 from data.demo.worlds import crossed_world
@@ -227,7 +228,7 @@ def test_every_card_reads_an_imported_map(store, of_operator):
     }
     for card in (card for card in cards().values() if card.read in results):
         if (content := card.of(results[card.read])).applies:
-            content.figure(), content.table()
+            assert Exhibit.of(Shown(card.name, content)).files("svg")
             assert "n/a" not in (content.reading() or ""), card.name
 
 
