@@ -1,6 +1,7 @@
 """Kills, full disks, shared folders and `eps clean`: nothing is lost."""
 
 import multiprocessing
+import resource
 import shutil
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 
@@ -158,3 +159,24 @@ def test_added_traits_do_not_hide_an_edit_of_the_store_s_own(tmp_path):
     zarr.open_array(tmp_path / "run.zarr/traits")[0, 0] = 1
     with pytest.raises(data.StoreError, match=r"traits of run\.zarr have changed"):
         core.compute(tmp_path / "run.zarr", "trait-r2", results=tmp_path)
+
+
+def test_a_write_that_fails_midway_leaves_the_store_as_it_was(folder):
+    """The system's cap on a file's size stands in for a disk that fills."""
+    kept, limit = files_in(folder), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1500, limit[1]))
+    try:
+        with pytest.raises(OSError, match="no room to write"):
+            data.write_store(faults.world_dataset(1), folder / "run.zarr", overwrite=True)
+        with pytest.raises(OSError, match="no room to write"):
+            Bank.at(folder).save_arrays(key("a"), [("x", np.ones(10**4))])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limit)
+    assert eps("clean", folder / "run.zarr", "--results", folder)[0] == 0
+    assert files_in(folder) == kept
+
+
+def test_the_fault_benchmark_can_fail(tmp_path, monkeypatch):
+    monkeypatch.setattr("data.store.Store.verify", lambda *arguments: None)
+    outcomes = faults.damages(3, 0, tmp_path, np.random.default_rng(0))
+    assert "UNNOTICED" in [outcome for _, outcome in outcomes]
