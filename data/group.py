@@ -90,11 +90,11 @@ class Stored:
             absent.append(self._region(grid, at))
             if whole or self.always_written:
                 break
-        sizes, times, versions = zip(*states, strict=True) if states else ((0,), (0,), ())
-        limits.check(max(sizes), limits.CHUNK_BYTES, self.what, "bytes in a chunk's file")
+        sizes, times, versions = ([state[at] for state in states] for at in range(3))
+        limits.check(max(sizes, default=0), limits.CHUNK_BYTES, self.what, "bytes in one file")
         facts = [self.what, position, repr(absent), sizes, times, versions]
         stamp = xxhash.xxh3_128_hexdigest(self.metadata + json.dumps(facts).encode())
-        return Survey(stamp, max(times) / 1e9, absent)
+        return Survey(stamp, max(times, default=0) / 1e9, absent)
 
     @property
     def what(self) -> str:
