@@ -51,7 +51,8 @@ def value_text(column: str, value: Any) -> str:
         return str(value)
     if column in SHARES and 0 < float(value) < 0.01:
         return f"{value:.3%}"
-    if column.startswith(SCORES) and isinstance(value, float | np.floating) and abs(value) < 10:
+    is_score = column.startswith(SCORES) and isinstance(value, float | np.floating)
+    if is_score and abs(float(value)) < 10:
         return f"{value:z.3f}".replace("-", "−")  # in line, where `number` would show more places
     return percent(value) if column in SHARES else number(value, 3)
 
