@@ -6,7 +6,7 @@ bags each take a lane, and the lanes share the threads out.
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from itertools import islice
@@ -28,7 +28,7 @@ def _blas() -> ThreadpoolController:
 
 def side_by_side(
     function: Callable[[Item], Value], items: Iterable[Item], most_lanes: int
-) -> Iterator[Value]:
+) -> Generator[Value, None, None]:
     """`map`, with as many items under way as there are BLAS threads, up to `most_lanes`.
 
     Items are drawn in order on the caller's thread, one ahead of the lanes.

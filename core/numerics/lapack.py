@@ -5,7 +5,7 @@ stall every other thread. The ufuncs behind `numpy.linalg` do neither.
 """
 
 import numpy as np
-from numpy.linalg import _umath_linalg as ufuncs  # type: ignore[attr-defined]
+from numpy.linalg import _umath_linalg as ufuncs
 
 from core.numerics.device import Array, like, namespace
 

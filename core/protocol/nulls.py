@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
+from operator import add
 
 import numpy as np
 
@@ -130,7 +131,7 @@ def _refit_scores(study: Study, arm: str, shuffled: Shuffled) -> np.ndarray:
 
     def sums_of(fold: int) -> np.ndarray:
         """Per column, over the held-out rows: Σ residual², Σ truth² and Σ truth."""
-        fit, product = fits[fold], sum(products[index] for index in makeup[fold])
+        fit, product = fits[fold], reduce(add, (products[index] for index in makeup[fold]))
         cross = fit.loadings.T @ (product[:-1] - fit.mean_x[:, None] * product[-1])
         weights = fit.loadings @ (cross / (fit.spectrum + fit.penalty)[:, None])
         sums = np.zeros((3, shuffled.dim))

@@ -143,8 +143,11 @@ class States:
         if self.device.name == "cpu":
             return self.device.put(np.subtract(block, self.origin.astype(dtype), dtype=dtype))
         # Sent at its stored precision, which is often half the bytes.
-        moved = self.device.xp.asarray(np.require(block, None, "CW"), device=self.device.torch_name)
-        return self.device.put(moved - self.device.at(dtype.name).put(self.origin))
+        moved, origin = (
+            self.device.xp.asarray(np.require(one, None, ["C", "W"]), device=self.device.torch_name)
+            for one in (block, self.origin.astype(dtype))
+        )
+        return self.device.put(moved - origin)
 
 
 def _origin(
@@ -155,9 +158,10 @@ def _origin(
     It is a stored value, so subtracting it is exact or nearly. Cached fits are relative to it, so
     it must not depend on how the rows were cut into blocks.
     """
-    rest, head = iter(blocks), []
+    rest = iter(blocks)
+    head: list[np.ndarray] = []
     count = min(shape[0], ORIGIN_VALUES // max(shape[1], 1))
-    while sum(map(len, head)) < count:
+    while sum(len(block) for block in head) < count:
         head.append(next(rest))
     first = np.concatenate([block[:count] for block in head])[: count : max(1, count // 64)]
     sample = np.sort(first.astype(np.float64), axis=0)

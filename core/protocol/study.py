@@ -1,7 +1,7 @@
 """A study: one store at one layer under one set of settings. All that a read is handed."""
 
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -71,7 +71,9 @@ class Study:
             self.progress(self.label, done / len(items))
             yield item
 
-    def map(self, function: Callable[[Item], T], items: Collection[Item]) -> Iterator[T]:
+    def map(
+        self, function: Callable[[Item], T], items: Collection[Item]
+    ) -> Generator[T, None, None]:
         """`each`, through a function that runs for several items at once where the store is large
         enough to gain by it. Call its shared fits first, or they are made on one lane's threads."""
         lanes = min(len(items), most_lanes((self.store.n_rows, self.store.dim), self.device))
