@@ -10,6 +10,7 @@ from benchmarks import calibration_ladder as worlds
 from core.jobs.request import Request
 from core.numerics import network
 from core.protocol.fits import ridge_fits
+from core.protocol.gains import Gain
 from core.protocol.predictions import MAP_KINDS, held_out
 from core.protocol.rungs import encoder_of, residuals_of
 from core.reads.q6.ladder import baseline
@@ -205,3 +206,10 @@ def test_the_estimate_falls_with_basis_and_quick(read):
     full = Request.of("demo", read).estimated_seconds()
     assert Request.of("demo", read, basis=16).estimated_seconds() < 0.9 * full
     assert Request.of("demo", read, quick=True).estimated_seconds() < 0.6 * full
+
+
+@pytest.mark.parametrize(
+    ("value", "low", "shown"), [(0.1, 0.02, True), (0.1, -0.01, False), (1e-4, 5e-5, False)]
+)
+def test_a_gain_is_claimed_only_if_it_is_both_sure_and_large_enough(value, low, shown):
+    assert Gain(value, np.array([low, 0.2])).shown is shown
