@@ -7,6 +7,7 @@ from core.jobs.job import Job
 from core.jobs.queue import MOST_WAITING
 from dashboard.choices import SHARED, spelt
 from dashboard.figures import counted, literal
+from dashboard.pages.filters import condition
 from dashboard.pages.live import Live
 from dashboard.pages.markup import Markup, action_button, joined, tag
 from dashboard.pages.progress import bar_of, step_of
@@ -86,7 +87,8 @@ def _described(job: Job) -> Markup:
     }
     for name, value in settings.items():
         fields[name if name in SHARED else f"{request.read_name}.{name}"] = spelt(value)
-    words = (f"{name} {literal(spelt(value), 60)}" for name, value in settings.items())
+    words = [f"{name} {literal(spelt(v), 60)}" for name, v in settings.items() if name != "filter"]
+    words += map(condition, request.settings.filter)
     return joined(
         [
             tag("a", request.read_name, href=f"?{urlencode(fields)}"),

@@ -14,6 +14,7 @@ HOLDS = {
     "prefix_end": "the state at each prefix's last token",
     "bare_query": "the state after each query alone",
     "traits": "trait directions",
+    "trait": "their names",
     "draws": "answer states of repeated samples",
     "drawn_row": "the row of each repeated sample",
     "preference": "pairs of a preferred and a rejected row",

@@ -6,12 +6,19 @@ export function render({model, data, el}) {
   if (!received.has(data)) received.set(data, {})
   const shown = new Map()
   const figures = lazyFigures(el)
+  let pressed = null
   el.className = model.classes
 
   function update() {
     const {version, keys, html} = model.patch
     const all = {...received.get(data), ...html}
     received.set(data, Object.fromEntries(keys.map((key) => [key, all[key]])))
+    model.seen = version
+    if (!pressed) paint()
+  }
+
+  function paint() {
+    const [{keys}, all] = [model.patch, received.get(data)]
     for (const [key, {node}] of shown) {
       if (!keys.includes(key)) { node.remove(); shown.delete(key) }
     }
@@ -22,8 +29,15 @@ export function render({model, data, el}) {
       if (el.children[at] !== node) el.insertBefore(node, el.children[at] ?? null)
     })
     figures.update()
-    model.seen = version
   }
+
+  // A button that is replaced while it is held down gets no click.
+  el.addEventListener("pointerdown", ({target, button}) => {
+    if (button || pressed || !target.closest("a, button, summary")) return
+    pressed = new AbortController()
+    const release = () => { pressed.abort(); pressed = null; setTimeout(paint) }
+    for (const end of ["pointerup", "pointercancel"]) addEventListener(end, release, {signal: pressed.signal})
+  })
 
   update()
   model.on("patch", update)

@@ -9,7 +9,7 @@ from dashboard.figures import Card, counted
 from dashboard.figures.kit.card import LAYERS, Content
 from dashboard.pages import gates
 from dashboard.pages.card import card_frame, card_title, drawn, identity, once, out_of_date
-from dashboard.pages.download import delivered, offers
+from dashboard.pages.download import Offer, delivered, offers
 from dashboard.pages.lookup import Lookup, compute_each, explained
 from dashboard.pages.markup import Markup, action_button, fold, joined, tag
 from dashboard.pages.progress import cost, progress, state
@@ -37,7 +37,7 @@ class Place:
         self.actions[name := f"{id(self)} {label}"] = action
         return action_button(label, name)
 
-    def download_menu(self, offered: Mapping[str, Callable[[], Any]]) -> Markup | None:
+    def download_menu(self, offered: Mapping[str, Offer]) -> Markup | None:
         """Files are sent over the visitor's own websocket, so they have no URL to guard."""
         buttons = [self.button(label, partial(delivered, make)) for label, make in offered.items()]
         return fold("download", "Download", tag("div.buttons", *buttons)) if buttons else None

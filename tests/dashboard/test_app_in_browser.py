@@ -131,7 +131,9 @@ def test_anyone_can_cancel_and_the_next_job_runs(visitor, server, bare_store):
     with held_back(bare_store, "maps", seed=22):
         card.get_by_role("button", name="Compute").click()
         other.goto(f"{server.url}?tab=jobs")
-        other.locator(".line", has_text="seed 22").get_by_role("button", name="Cancel").click()
+        line = other.locator(".line", has_text="seed 22")
+        expect(line).to_contain_text("Running")
+        line.get_by_role("button", name="Cancel").click(delay=1500)  # while the line's clock ticks
         expect(other.locator(".line", has_text="seed 22")).to_contain_text("Cancelled")
         expect(card).to_contain_text("Cancelled")
     asker.goto(f"{server.url}?store=bare.zarr&n_folds=3&quick=true")
