@@ -17,6 +17,8 @@ from data.records import Record, read_records
 from data.store import Store, open_store
 
 PathLike = str | os.PathLike[str]
+# The attribute that lists the traits which visitors added.
+REMOVABLE = "removable_traits"
 LONGEST_TRAIT_NAME = 80
 
 
@@ -70,16 +72,18 @@ def attach_traits(
     results: PathLike | None = None,
     beside: bool = False,
     overwrite: bool = False,
+    removable: bool = False,
 ) -> Store:
     """Add traits after those that the store has. Only `overwrite` replaces one of the same name.
 
     Each is (layers, d), in the store's order of layers, or (d,) from the one `layer`. That one
     is read as it is at the store's other layers, so its name becomes "calm (layer 14)".
+    Visitors of the dashboard may take off those that are `removable`, and no others.
     """
     bank = Bank.at(results)
     with bank.lock("attach-traits"):  # or two people who add one at once would keep only one
         opened = open_store(store, bank.root).reopened()
-        traits = _traits_of(opened, bank)
+        traits, loose = traits_of(opened, bank), set(opened.attrs.get(REMOVABLE, ()))
         for given, direction in directions.items():
             name, values = _trait(opened, given.strip(), np.asarray(direction), layer)
             if name in traits and not overwrite:
@@ -88,14 +92,20 @@ def attach_traits(
                     "to overwrite it."
                 )
             traits[name] = values
-        added = xr.Dataset(
-            {"traits": (schema.STATES["traits"], np.stack(list(traits.values()), axis=1))},
-            {"trait": np.array(list(traits), object)},
-        )
+            loose = loose | {name} if removable else loose - {name}
+        added = traits_dataset(traits, loose)
         return attach(opened, "traits", added, results=results, beside=beside, overwrite=True)
 
 
-def _traits_of(store: Store, bank: Bank) -> dict[str, np.ndarray]:
+def traits_dataset(traits: Mapping[str, np.ndarray], removable: set[str]) -> xr.Dataset:
+    return xr.Dataset(
+        {"traits": (schema.STATES["traits"], np.stack(list(traits.values()), axis=1))},
+        {"trait": np.array(list(traits), object)},
+        {REMOVABLE: sorted(removable)},
+    )
+
+
+def traits_of(store: Store, bank: Bank) -> dict[str, np.ndarray]:
     """Each trait's (layers, d) directions."""
     if "traits" not in store:
         return {}

@@ -2,16 +2,14 @@
 
 import io
 import re
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 import numpy as np
-import xarray as xr
 
 from data import attachments
-from data.attach import PathLike, attach
+from data.attach import REMOVABLE, PathLike, attach, traits_dataset, traits_of
 from data.bank import Bank
 from data.errors import StoreError
-from data.schema import STATES
 from data.staging import discard
 from data.store import Store, open_store
 
@@ -81,36 +79,25 @@ def _csv(content: bytes, name: str) -> np.ndarray:
     return np.stack(rows)
 
 
-def added_traits(store: Store, results: PathLike | None = None) -> list[str]:
-    """Those that only the results folder holds: neither the store's own, nor shipped beside it."""
-    if "traits" not in store.attached or store.attached["traits"].path != _added(store, results):
-        return []
-    others = [
-        path
-        for path in attachments.paths_for(store.path, results)
-        if path != _added(store, results)
-    ]
-    bare = Store(store.path, store.name, others)
-    own = set(bare.labels("trait")) if "traits" in bare else set()
-    return [name for name in store.labels("trait") if name not in own]
+def added_traits(store: Store) -> list[str]:
+    """Those that visitors added: neither the store's own, nor imported."""
+    loose = store.attrs.get(REMOVABLE, ()) if "traits" in store.attached else ()
+    return [name for name in store.labels("trait") if name in loose] if loose else []
 
 
 def remove_trait(store: Store, name: str, results: PathLike | None = None) -> None:
-    """Take off one of `added_traits`. With the last of them goes the attachment."""
-    with Bank.at(results).lock("attach-traits"):
+    """Take off one of `added_traits`. The attachment goes once it adds nothing to the store."""
+    bank = Bank.at(results)
+    with bank.lock("attach-traits"):
         opened = open_store(store, results).reopened()
-        if name not in (added := added_traits(opened, results)):
+        if name not in (added := added_traits(opened)):
             raise StoreError(f"{name!r:.60} is not a trait that was added here, so it stays.")
-        if len(added) == 1:
-            discard(_added(opened, results))
-            return
-        kept = opened.labels("trait") != name
-        directions = np.stack([opened.states("traits", layer)[kept] for layer in opened.layers])
-        rest = xr.Dataset(
-            {"traits": (STATES["traits"], directions)}, {"trait": opened.labels("trait")[kept]}
-        )
-        attach(opened, "traits", rest, results=results, overwrite=True)
-
-
-def _added(store: Store, results: PathLike | None) -> Path:
-    return attachments.folder_in(results, store.path) / "traits.zarr"
+        own = attachments.folder_in(results, store.path) / "traits.zarr"
+        others = [path for path in attachments.paths_for(store.path, results) if path != own]
+        rest, bare = traits_of(opened, bank), traits_of(Store(store.path, store.name, others), bank)
+        del rest[name]
+        if list(rest) == list(bare) and all(map(np.array_equal, rest.values(), bare.values())):
+            discard(own)
+        else:
+            kept = traits_dataset(rest, set(added) - {name})
+            attach(opened, "traits", kept, results=results, overwrite=True)

@@ -75,8 +75,8 @@ def test_anything_else_is_refused_with_its_cause(store, name, content, cause):
 def test_added_traits_come_off_again_and_the_store_s_own_never(store, tmp_path):
     before = core.compute(store, "trait-gain", results=tmp_path, quick=True)
     both = {"a": np.eye(4)[[1, 1]], "b": np.eye(4)[[2, 3]]}
-    grown = attach_traits(store, both, results=tmp_path)
-    assert added_traits(grown, tmp_path) == ["a", "b"]
+    grown = attach_traits(store, both, results=tmp_path, removable=True)
+    assert added_traits(grown) == ["a", "b"]
     with pytest.raises(data.StoreError, match="so it stays"):
         remove_trait(grown, "own", tmp_path)
     remove_trait(grown, "a", tmp_path)
@@ -85,3 +85,13 @@ def test_added_traits_come_off_again_and_the_store_s_own_never(store, tmp_path):
     np.testing.assert_array_equal(left.states("traits", 1), np.eye(4)[[0, 3]])
     remove_trait(left, "b", tmp_path)
     assert core.find(store.path, "trait-gain", results=tmp_path, quick=True).identical(before)
+
+
+def test_a_visitor_cannot_take_off_or_undo_what_was_imported(store, tmp_path):
+    attach_traits(store, {"own": np.eye(4)[[3, 3]]}, results=tmp_path, overwrite=True)
+    grown = attach_traits(store, {"a": np.eye(4)[[1, 1]]}, results=tmp_path, removable=True)
+    remove_trait(grown, "a", tmp_path)
+    grown = attach_traits(store, {"imported": np.eye(4)[[2, 2]]}, results=tmp_path)
+    with pytest.raises(data.StoreError, match="so it stays"):
+        remove_trait(grown, "imported", tmp_path)
+    np.testing.assert_array_equal(grown.states("traits", 1), np.eye(4)[[3, 2]])

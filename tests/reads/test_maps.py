@@ -41,6 +41,7 @@ def arm_inputs(store, layer):
 
 
 def scikit_learn_r2(x, y, result, arm):
+    """Also holds each row's error to scikit-learn's."""
     fold_of, predicted = result["row_fold"].values, np.zeros_like(y)
     for fold in result["fold"].values:
         train, penalty = (
@@ -49,6 +50,8 @@ def scikit_learn_r2(x, y, result, arm):
         )
         model = make_pipeline(StandardScaler(), Ridge(penalty)).fit(x[train], y[train])
         predicted[fold_of == fold] = model.predict(x[fold_of == fold])
+    errors = np.where(fold_of >= 0, ((y - predicted) ** 2).sum(axis=1), np.nan)
+    np.testing.assert_allclose(result["row_error"].sel(arm=arm), errors, rtol=0.01)
     return r2_score(y[fold_of >= 0], predicted[fold_of >= 0], multioutput="variance_weighted")
 
 

@@ -37,7 +37,7 @@ class Adding(Part):
 
     async def add(self, name: str, direction: np.ndarray) -> None:
         view, results = self.tab.view, self.tab.results
-        if len(await asyncio.to_thread(added_traits, view.store, results)) >= MOST_ADDED:
+        if len(await asyncio.to_thread(added_traits, view.store)) >= MOST_ADDED:
             raise Refusal(f"{MOST_ADDED} directions have been added already. Remove one first.")
         store = await asyncio.to_thread(
             attach_traits,
@@ -45,6 +45,7 @@ class Adding(Part):
             {name: direction},
             layer=view.settings["layer"],
             results=results,
+            removable=True,
         )
         self.tab.go(view.at("traits", trait=store.labels("trait")[-1]))
 
@@ -74,7 +75,7 @@ class Upload(Adding):
                     f". {SHARED}",
                 ),
                 tag("form.fields", *fields, data_action="upload"),
-                *map(self._added, added_traits(store, self.tab.results)),
+                *map(self._added, added_traits(store)),
             ]
         )
 
