@@ -30,7 +30,8 @@ def open_page(document: Document) -> None:
         raise RuntimeError("Serve the folder, as in `panel serve dashboard`, or run `eps serve`.")
     if access.admits():
         search = urlencode(document.session_context.request.arguments, doseq=True)
-        shell = Shell(*pn.state.cache[_SERVICE], search)
+        service, ahead = pn.state.cache[_SERVICE]
+        shell = Shell(service, ahead, search)
         document.template = (access.TEMPLATES / "page.html").read_text()
         shell.layout.server_doc(document, title=TITLE, location=False)
 

@@ -125,7 +125,10 @@ class QuestionTab(Tab):
         compute = {"compute": lambda: compute_each(self.wanting())}
         self._head.show({"heading": self.heading(), "offer": self._offer()}, compute)
         for live, places in self._groups:
-            parts = {str(at): getattr(one, "html", one) for at, one in enumerate(places)}
+            parts = {
+                str(at): one.html if isinstance(one, Place) else one
+                for at, one in enumerate(places)
+            }
             live.show(parts, ChainMap(*(one.actions for one in places if isinstance(one, Place))))
 
     def _offer(self) -> Markup:
