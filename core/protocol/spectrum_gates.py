@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 
 from core.protocol.gate import Gate
 from core.protocol.map_gates import SIGNIFICANCE
@@ -21,6 +22,15 @@ def null_band(null: np.ndarray) -> np.ndarray:
 def leading_run(passes: np.ndarray) -> int:
     """How many entries are true before the first that is not."""
     return int(np.logical_and.accumulate(passes).sum())
+
+
+def trend_run(scores: np.ndarray, bar: np.ndarray) -> int:
+    """The `leading_run` of noisy, falling `scores` above `bar`, carried through dips that later
+    scores make up for: those where the best falling fit is above it. The first must pass alone."""
+    if not len(scores) or not scores[0] > bar[0]:
+        return 0
+    trend = isotonic_regression(np.nan_to_num(scores), increasing=False).x
+    return leading_run(np.fmax(scores, trend) > bar[: len(scores)])
 
 
 def joint_p_value(observed: np.ndarray, null: np.ndarray) -> float:

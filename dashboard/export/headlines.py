@@ -26,7 +26,7 @@ HEADLINES = {
     "joint-marginal": ("cosine", "ceiling", "size_ratio"),
     "bilinear": ("selected_rank", "r2", "gain"),
     "interaction": ("overall_share",),
-    "channels": ("count", "matched_count", "rho1_squared"),
+    "channels": ("count", "trend_count", "matched_trend_count", "rho1_squared"),
     "trait-r2": ("r2", "ceiling"),
     "cokernel": ("fraction_at_count", "random_at_count"),
     "kernel": ("n_ignored", "ignored_variance_share"),

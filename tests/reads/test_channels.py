@@ -9,6 +9,8 @@ import core
 from core.jobs.request import Request
 from core.protocol.channel_fits import reduced_folds
 from core.protocol.scores import r_squared
+from core.protocol.spectrum_gates import leading_run, trend_run
+from dashboard.figures import cards
 from data.demo.worlds import crossed_world
 
 FAST = {"quick": True, "n_folds": 3}
@@ -33,7 +35,7 @@ def rank_three(saved):
 
 def test_counts_a_planted_rank_in_every_arm(rank_three):
     result = core.compute(rank_three, "channels", **FAST)
-    assert result["count"].values.tolist() == [3] * 4
+    assert result["count"].values.tolist() == result["trend_count"].values.tolist() == [3] * 4
     assert result["certified"].all()
     assert (result["rho1_squared"] > result["r2"]).all()
     signal = 1.5**2 * 2.16
@@ -55,6 +57,7 @@ def test_counts_nothing_in_noise_with_prefix_and_query_effects(computed):
     answer = world.noise() + world.prefix_effects() + world.query_effects()
     result = computed(world.dataset(answer), "channels", **FAST)
     assert not result["count"].any()
+    assert not result["trend_count"].any()
     assert not result["certified"].any()
     assert set(statuses(result, "Channel null").values()) == {"fail"}
 
@@ -106,8 +109,27 @@ def test_matched_size_shows_a_count_that_rests_on_more_inputs(computed):
     result = computed(dataset, "channels", arms="context,prefix_end", **FAST)
     assert result.attrs["matched_size"] == 6
     assert result["count"][0] == 16
-    assert result["matched_count"][0] <= 5
+    assert result["matched_trend_count"][0] <= 5
     assert statuses(result, "Matched size") == {"context": "caution", "prefix_end": "pass"}
+
+
+def test_the_trend_finds_a_rank_that_chance_dips_hide_and_adds_none_to_noise():
+    rng, bar = np.random.default_rng(4), np.full(80, 0.03)
+    real = np.linspace(0.6, 0.2, 40) + 0.2 * rng.normal(size=(200, 40))
+    noise = 0.018 * rng.normal(size=(200, 80))
+    scores = np.hstack([real, noise[:, :40]])
+    assert np.mean([abs(leading_run(one > bar) - 40) <= 2 for one in scores]) < 0.3
+    assert np.mean([abs(trend_run(one, bar) - 40) <= 2 for one in scores]) > 0.9
+    assert np.mean([trend_run(one, bar) > 0 for one in noise]) < 0.08
+
+
+def test_a_dip_ends_the_count_but_not_the_trend_and_the_card_gives_both(computed):
+    world = crossed_world(30, 30, 100, per_prefix=12, prefix_weight=1.0, seed=1)
+    dataset = world.dataset(world.context * (np.arange(100) < 8) + world.noise())
+    result = computed(dataset, "channels", arms="context", quick=True)
+    count, trend = result["count"].item(), result["trend_count"].item()
+    assert count < 6 < trend <= 8
+    assert f"{count} to {trend} independent channels" in cards()["channels"].of(result).reading()
 
 
 def test_an_input_that_cannot_be_held_out_has_no_count(computed):

@@ -17,12 +17,19 @@ from core.protocol.matched import common_size, n_inputs
 from core.protocol.predictions import held_out
 from core.protocol.scores import Errors
 from core.protocol.settings import ArmDrawSettings
-from core.protocol.spectrum_gates import leading_run, matched_size, null_band, shuffled_refits
+from core.protocol.spectrum_gates import (
+    leading_run,
+    matched_size,
+    null_band,
+    shuffled_refits,
+    trend_run,
+)
 from core.protocol.steps import Findings, Task, read
 from core.protocol.study import Study
 
 LEAST_R2 = 0.01
 NULL_GATE = "Channel null"
+COUNTS = ("count", "trend_count", "matched_trend_count")
 
 
 def _tasks(study: Study) -> list[Task]:
@@ -72,7 +79,7 @@ def _spectrum(study: Study, arm: str, size: int) -> tuple[xr.Dataset, list[Gate]
     r2, null = scores["r2"], scores["null"]
     if not len(r2):
         sentence = "The inputs or the answers never vary, so there is no channel. Use more rows."
-        return _dataset(r2, r2, np.empty((0, 2)), 0, 0), [Gate(NULL_GATE, "fail", 0, sentence, arm)]
+        return _no_spectrum(0), [Gate(NULL_GATE, "fail", 0, sentence, arm)]
     band = null_band(null)
     # Components past those that the null refits must clear the highest of its bands.
     beyond = [band[-1, 0], band[:, 1].max()]
@@ -81,10 +88,11 @@ def _spectrum(study: Study, arm: str, size: int) -> tuple[xr.Dataset, list[Gate]
     if n_inputs(study, arm, whole=False) > size:
         matched = matched_channels(study, arm, size)["r2"][: len(r2)]
     bar = np.maximum(band[:, 1], LEAST_R2)
-    count, matched_count = (leading_run(one > bar[: len(one)]) for one in (r2, matched))
-    return _dataset(r2, matched, band, count, matched_count), [
+    # Where the first dip falls is largely luck, so sizes are compared by their trends.
+    full, cut = trend_run(r2, bar), trend_run(matched, bar)
+    return _dataset(r2, matched, band, (leading_run(r2 > bar), full, cut)), [
         _first_is_real(float(r2[0]), null[:, :1], arm),
-        matched_size("the channel count", count, matched_count, size, arm),
+        matched_size("the channel count by trend", full, cut, size, arm),
     ]
 
 
@@ -98,20 +106,22 @@ def _first_is_real(r2: float, null: np.ndarray, arm: str) -> Gate:
 
 def _untested(arm: str) -> tuple[xr.Dataset, list[Gate]]:
     sentence = "There are too few groups to hold out this arm's own input. Lower n_folds."
-    nothing = _dataset(np.empty(0), np.empty(0), np.empty((0, 2)), np.nan, np.nan)
-    return nothing, [Gate(NULL_GATE, "fail", None, sentence, arm)]
+    return _no_spectrum(np.nan), [Gate(NULL_GATE, "fail", None, sentence, arm)]
+
+
+def _no_spectrum(count: float) -> xr.Dataset:
+    return _dataset(np.empty(0), np.empty(0), np.empty((0, 2)), (count,) * len(COUNTS))
 
 
 def _dataset(
-    r2: np.ndarray, matched: np.ndarray, band: np.ndarray, count: float, matched_count: float
+    r2: np.ndarray, matched: np.ndarray, band: np.ndarray, counts: tuple[float, ...]
 ) -> xr.Dataset:
     matched = np.pad(matched, (0, len(r2) - len(matched)), constant_values=np.nan)
     variables = {
         "channel_r2": ("component", r2),
         "null_band": with_bounds("component", band),
-        "count": count,
         "matched_channel_r2": ("component", matched),
-        "matched_count": matched_count,
+        **dict(zip(COUNTS, counts, strict=True)),
     }
     return xr.Dataset(variables, {"component": np.arange(1, len(r2) + 1)})
 
