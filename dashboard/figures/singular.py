@@ -118,7 +118,8 @@ CARDS = [
         draw=lambda result: per_arm(result, _spectrum, shared=False),
         reading=_reading,
         note="Shuffled refits take all of the answers' variance for noise, so the grey band is a "
-        "strict bar for the first direction. It does not count channels.",
+        "strict bar: directions below it may still predict unseen inputs, as the gate then says. "
+        "It does not count channels.",
         order=10,
         wide=True,
     ),

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
@@ -68,3 +70,19 @@ def test_prefix_effects_that_no_input_carries_do_not_beat_the_null(computed):
     assert result["singular_value"][1, 0] == pytest.approx(
         result["null_band"][1, 0].mean(), rel=0.5
     )
+
+
+@pytest.mark.parametrize(("signal", "status"), [(1, "caution"), (0, "fail")])
+def test_gains_below_the_shuffles_are_withheld_only_if_they_predict_nothing(
+    computed, signal, status
+):
+    world = crossed_world(24, 24, 24)
+    # The inputs' deviation falls steeply over mixed columns, as a language model's does.
+    frame = np.linalg.qr(world.rng.normal(size=(24, 24))).Q
+    x = (world.context / np.arange(1, 25) ** 1.5) @ frame
+    dataset = replace(world, context=x).dataset(signal * x + 0.01 * world.noise())
+    result = computed(dataset, "singular", arms="context", **FAST)
+    (gate,) = (gate for gate in core.gates_of(result) if gate.name == "Spectrum null")
+    assert gate.value > 0.05
+    assert gate.status == status
+    assert result["certified"].item() == bool(signal)

@@ -1,5 +1,7 @@
 """`singular`: the directions that each operator reads and writes most strongly."""
 
+from dataclasses import replace
+
 import numpy as np
 import xarray as xr
 from pydantic import Field
@@ -21,6 +23,7 @@ from core.protocol.settings import OperatorSettings
 from core.protocol.spectrum_gates import matched_size, null_band, shuffled_refits
 from core.protocol.steps import TRAITS, Findings, Task, read
 from core.protocol.study import Study
+from core.protocol.top_directions import unseen_r2
 
 # The spectrum as the shuffles are computed, their band, and the spectrum at matched size.
 Refits = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -89,11 +92,28 @@ def _refits(study: Study, arm: str, values: np.ndarray) -> tuple[Refits, list[Ga
     refits = shuffled_operators(study, arm, own_groups(study, arm)).values
     refits = refits[:, : operator.singular.rank]
     reduced, band = (_padded(part, dim, np.nan) for part in (refits[0], null_band(refits[1:])))
-    top, size = refits[:, :KEPT], matched_operator_size(study)
+    size = matched_operator_size(study)
     return (reduced, band, matched), [
-        shuffled_refits("Spectrum null", "The top of the spectrum", top[0], top[1:], arm),
+        _null_gate(study, arm, refits[:, :KEPT]),
         matched_size("the largest singular value", values[0], matched[0], size, arm),
     ]
+
+
+def _null_gate(study: Study, arm: str, top: np.ndarray) -> Gate:
+    """A shuffle turns the answers' signal into noise, which inputs of low variance amplify. So a
+    real map's gains may lie below its shuffles', and only held-out rows can then tell."""
+    gate = shuffled_refits("Spectrum null", "The top of the spectrum", top[0], top[1:], arm)
+    if gate.status == "pass" or not study.unseen(arm).can_split:
+        return gate
+    r2, (low, high) = unseen_r2(study, arm)
+    score = f"R² {r2:.3f} on unseen inputs (95% interval {low:.3f} to {high:.3f})"
+    if not low > 0:
+        return replace(gate, sentence=f"{gate.sentence} The top directions score {score}.")
+    sentence = (
+        f"The top directions are real: they score {score}. But refits to shuffled rows have gains "
+        f"as large (p = {gate.value:.3f}), so do not quote a large gain as a finding."
+    )
+    return replace(gate, status="caution", sentence=sentence)
 
 
 def _directions(study: Study, arm: str) -> xr.Dataset:
