@@ -168,6 +168,8 @@ def test_tokens_say_which_lens_decoded_them_and_a_new_lens_replaces_them(
     plain, result = (core.compute(one, "tokens", **SETTINGS) for one in (saved(toy_dataset), tuned))
     assert (plain["written_tokens"] != result["written_tokens"]).any()
     assert gates(result)["Lens"].status == gates(result)["Same model"].status == "pass"
+    for source in ("singular", "kernel", "fixed-point"):
+        assert set(gates(core.compute(tuned, source, **SETTINGS))) <= set(gates(result))
     point = core.compute(tuned, "fixed-point", **SETTINGS)["point"].values[0]
     expected = Decoder.of(toy, tuned, 0).state("point", point)["point_tokens"]
     assert (result["point_tokens"][0] == expected).all()

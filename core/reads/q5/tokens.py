@@ -23,7 +23,7 @@ SOURCES = (singular, kernel, fixed_point)
 # The gates that bind the tokens of one of those reads only.
 OWN_GATES = {
     "singular": ("Spectrum null", "Matched size"),
-    "kernel": ("More inputs than dimensions",),
+    "kernel": ("More inputs than dimensions", "Penalty reach"),
     "point": ("Spectrum clear of 1", "Steady fixed point"),
 }
 TYPICAL_OF = 512
