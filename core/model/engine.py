@@ -19,7 +19,7 @@ from core.model import cache as caches
 from core.model.loading import LanguageModel
 from core.model.onednn import onednn_linears
 from core.model.sampling import Sampler
-from core.model.template import Tokens
+from core.model.template import Template, Tokens
 from data.errors import Refusal
 
 PARTS = 8  # a batch's prompts are run in this many parts of similar length, to spare padding
@@ -96,17 +96,35 @@ class Engine:
     def run(self, requests: Sequence[Request]) -> tuple[np.ndarray, list[Tokens]]:
         """States (request, pooling, layer, dim) in float32, and each request's answer.
 
-        An answer ends before its stop token. The answer states of an empty answer are zero.
+        An answer ends before its stop token, or before a transcript's next turn. The answer states
+        of an empty answer are zero.
         """
         try:
             with onednn_linears(self.model.network):
-                run = self._run_together if self.can_batch else self._run_apart
-                pooled, answers = run(requests)
+                pooled, answers = self._run(requests)
+                self._cut_further_turns(requests, pooled, answers)
         except torch.OutOfMemoryError as error:
             raise Refusal("The device is out of memory. Lower --batch-tokens.") from error
         if not pooled.isfinite().all():
             raise Refusal("The model's states overflow. Use --precision bfloat16 or float32.")
         return pooled.cpu().numpy(), answers
+
+    def _run(self, requests: Sequence[Request]) -> tuple[torch.Tensor, list[Tokens]]:
+        return (self._run_together if self.can_batch else self._run_apart)(requests)
+
+    def _cut_further_turns(
+        self, requests: Sequence[Request], pooled: torch.Tensor, answers: list[Tokens]
+    ) -> None:
+        """A turn shows only once it is pooled, so a cut answer is read again, with no shift."""
+        template = Template(self.model.tokenizer)
+        cut = {}
+        for row, (prefix, rest, _, seed, _) in enumerate(requests):
+            if seed is not None and (own := template.own_turn(answers[row])) != answers[row]:
+                cut[row], answers[row] = Request(prefix, rest, own), own
+        if cut:
+            kept, of_answer = self.prefixes, slice(Pooling.ANSWER_MEAN, None)
+            pooled[list(cut), of_answer] = self._run(list(cut.values()))[0][:, of_answer]
+            self.prefixes = kept
 
     def _run_apart(self, requests: Sequence[Request]) -> tuple[torch.Tensor, list[Tokens]]:
         """One at a time, with the model's own kind of cache."""

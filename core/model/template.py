@@ -1,18 +1,20 @@
 """Turn conversations into tokens, with the model's chat template or as a plain transcript."""
 
+import re
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
 from jinja2 import TemplateError
 
-from data.corpus import Message, Messages, transcript
+from data.corpus import ROLES, Message, Messages, transcript
 from data.errors import Refusal
 
 Tokens = tuple[int, ...]
 SYSTEM, QUERY = Message("system", "{system}"), Message("user", "{query}")
 # Openings that a tokenizer may join to the text before them.
 PROBES = ("A", "1", " b", "\nc", "\n\nd", "(e")
+NEXT_TURN = re.compile(rf"\n\s*(?:{'|'.join(role.capitalize() for role in ROLES)}):")
 
 
 class Template:
@@ -58,6 +60,15 @@ class Template:
     def answer(self, text: str) -> Tokens:
         """The tokens of a given answer. A transcript has a space after `Assistant:`."""
         return self._encode(text if self.is_chat or text[:1].isspace() else f" {text}")
+
+    def own_turn(self, sampled: Tokens) -> Tokens:
+        """An answer without the further turns that a model goes on to write in a transcript."""
+        decode = self.tokenizer.decode
+        if self.is_chat or not (turn := NEXT_TURN.search(decode(sampled))):
+            return sampled
+        own = turn.string[: turn.start()]
+        starts = (sampled[:end] for end in range(len(sampled)))
+        return next((start for start in starts if decode(start).startswith(own)), sampled)
 
     def conversation(self, messages: Messages) -> Tokens:
         """The tokens of a finished conversation, as a reward model is given it."""

@@ -27,7 +27,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser(
         "capture",
         help="make a store from a language model and a corpus",
-        description="Files are JSONL or CSV. To resume a stopped capture, run it again.",
+        description="Files are JSONL, CSV, TSV or Parquet. To resume a capture, run it again.",
     )
     add = parser.add_argument
     add("--model", required=True, help="a causal language model's hub name or folder")

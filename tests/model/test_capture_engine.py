@@ -1,6 +1,7 @@
 """The engine against plain forward passes, and its sampler against the distribution."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -84,6 +85,25 @@ def test_rows_that_stop_early_leave_the_others_alone(model_of, corpus, plain_sta
     assert len(set(ends)) > 4
     assert answers == [answer[:end] for answer, end in zip(whole, ends, strict=True)]
     check_states(model, [0, 2], requests, states, answers, plain_states)
+
+
+def test_an_answer_in_a_transcript_ends_before_the_next_turn(model_of, corpus, plain_states):
+    model = model_of("gpt2")
+    written = [
+        " Yes.\n\nUser: Why?",
+        " Yes, User: no.\n\nMore",
+        "\nSystem: Be",
+        " 漢\nAssistant: a",
+    ]
+    scripts = [[*model.tokenizer.encode(text), *model.stop_tokens * 9] for text in written]
+    sampler = SimpleNamespace(choose=lambda _, seeds, at: np.array([scripts[s][at] for s in seeds]))
+    requests = requests_of(model, corpus)[:4]
+    requests.append(requests[0]._replace(seed=None, answer=tuple(scripts[0][:7])))
+    states, answers = Engine(model, [5], sampler, 9).run(requests)
+    assert [model.text(answer) for answer in answers[:4]] == [" Yes.", written[1], "", " 漢"]
+    assert answers[4] == requests[4].answer
+    assert not states[2, Pooling.ANSWER_MEAN].any()
+    check_states(model, [5], requests, states, answers, plain_states)
 
 
 def test_an_answer_does_not_depend_on_its_batch(model_of, corpus):
