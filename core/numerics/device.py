@@ -83,6 +83,15 @@ class Device:
         idle = cuda.memory_reserved(self.name) - cuda.memory_allocated(self.name)
         return cuda.mem_get_info(self.name)[0] + idle
 
+    @property
+    def uses_tf32(self) -> bool:
+        """Whether this process has let a GPU cut the factors of float32 products to 10 bits."""
+        if not self.name.startswith("cuda"):
+            return False
+        from torch.backends import cuda
+
+        return cuda.matmul.fp32_precision == "tf32"
+
     def at(self, precision: Precision) -> "Device":
         return replace(self, precision=precision)
 

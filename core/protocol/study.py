@@ -100,7 +100,7 @@ class Study:
     def device(self) -> Device:
         device = self.remember("device", lambda: Device.named(self.device_name))
         wide = self.store.dim > FLOAT64_WIDTH and self.settings.penalty == "chosen"
-        return device.at("float32" if wide else "float64")
+        return device.at("float32" if wide and not device.uses_tf32 else "float64")
 
     @property
     def arms(self) -> tuple[str, ...]:

@@ -64,6 +64,21 @@ def test_a_device_with_little_free_memory_is_streamed_to(store, device, monkeypa
     xr.testing.assert_allclose(streamed, held, atol=1e-7)
 
 
+def test_a_caller_s_tf32_switch_is_left_alone_and_costs_no_precision(store, monkeypatch):
+    from torch.backends import cuda
+
+    monkeypatch.setattr(study, "FLOAT64_WIDTH", 0)
+    monkeypatch.setattr(Device, "named", lambda _: Device("cuda"))
+    wide = Request.of(store, "maps").study()
+    assert wide.device.precision == "float32"
+    before, cuda.matmul.fp32_precision = cuda.matmul.fp32_precision, "tf32"
+    try:
+        assert wide.device.precision == "float64"
+        assert cuda.matmul.fp32_precision == "tf32"
+    finally:
+        cuda.matmul.fp32_precision = before
+
+
 def test_only_a_streamed_store_shares_out_its_row_pass(store, monkeypatch):
     def shares():
         return fitted_ridge.builds_on(Request.of(store, "maps").study(), "context", False)
