@@ -125,6 +125,15 @@ def test_a_shift_moves_the_context_of_its_own_row_by_just_that_vector(model_of, 
     np.testing.assert_allclose(states[2:] - states[:2], [vector, 2 * vector], atol=1e-4)
 
 
+def test_a_hook_that_was_there_first_reads_the_shifted_state(toy):
+    tokens, seen = torch.tensor([[0, 4, 2, 20]]), []
+    with toy.blocks[0].register_forward_hook(lambda *call: seen.append(call[2][0])):
+        toy.network(tokens)
+        with toy.adding(0, torch.ones(1, 4, DIM)):
+            toy.network(tokens)
+    np.testing.assert_allclose((seen[1] - seen[0]).detach(), 1, atol=1e-4)
+
+
 def test_a_steered_answer_is_read_again_without_the_hook(toy, plain_states):
     steering = Steering(toy, 0, Sampler(1, 50), 5, Pooling.CONTEXT_LAST, Pooling.ANSWER_MEAN, True)
     prompt = (0, 4, 2, 20, 21, 5, 2)
