@@ -44,7 +44,7 @@ def _spectrum(arm: xr.Dataset) -> Figure:
         figure = cut * figure
     figure *= rule(x=count + 0.5, look=CEILING.named("End of the count"))
     if trend > count:
-        figure *= rule(x=trend + 0.5, look=CEILING.named("End of the trend", dash="dashed"))
+        figure *= rule(x=trend + 0.5, look=CEILING.named("End of the trend", dash="solid"))
     return figure
 
 
