@@ -1,8 +1,10 @@
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
+from dashboard.cli import build_parser
 from scripts.reads_table import page
 
 ROOT = Path(__file__).parent.parent
@@ -13,17 +15,45 @@ def test_the_table_of_reads_is_that_of_their_declarations():
     assert (ROOT / "docs/reads.md").read_text() == page()
 
 
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def test_every_link_between_pages_leads_somewhere():
     links = [
-        (path, link)
+        (path.name, path.parent / link if link else path, anchor)
         for path in PAGES
-        for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", path.read_text())
+        for link, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", path.read_text())
     ]
     assert links
-    assert [(path.name, link) for path, link in links if not (path.parent / link).exists()] == []
+    assert [link for link in links if not link[1].exists()] == []
+    assert [link for link in links if link[2] and link[2] not in anchors(link[1])] == []
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/stores.md", "docs/computing.md"])
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text()
+    assert [p.name for p in (ROOT / "docs").glob("*.md") if f"(docs/{p.name})" not in readme] == []
+
+
+def test_every_command_line_parses(capsys):
+    """In a sentence, a command may be named without the arguments that it requires."""
+    text = "\n".join(path.read_text() for path in PAGES).replace("\\\n", "")
+    whole = re.findall(r"^eps .*", text, re.MULTILINE)
+    named = [line for line in re.findall(r"`(eps\s[^`]*)`", text) if "KIND" not in line]
+    assert len(whole) > 30 and len(named) > 30
+    parser = build_parser()
+    for line in whole + named:
+        try:
+            parser.parse_args(shlex.split(line.replace("COMMAND", "check"), comments=True)[1:])
+        except SystemExit as stop:
+            error = capsys.readouterr().err
+            assert not stop.code or (line not in whole and "are required" in error), (line, error)
+
+
+@pytest.mark.parametrize(
+    "name", ["README.md", "docs/stores.md", "docs/computing.md", "docs/reference.md"]
+)
 def test_the_python_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(), re.DOTALL)
