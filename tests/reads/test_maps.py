@@ -10,7 +10,10 @@ from sklearn.preprocessing import StandardScaler
 import core
 import data
 from benchmarks import calibration_maps
+from core.jobs.request import Request
+from core.protocol.fits import ridge_fits
 from core.protocol.map_gates import permutation_null
+from core.protocol.nulls import shuffled_r2, shuffled_rows
 from data.demo.worlds import crossed_world
 
 
@@ -85,6 +88,21 @@ def test_every_form_of_folds_equals_scikit_learn_and_leaks_nothing(saved, folds)
         for ids in (dataset[name].values for name in held):
             assert not set(ids[trains]) & set(ids[result["row_fold"] == fold])
     assert result.sizes["fold"] == (3 if folds == "split" else 6)
+
+
+@pytest.mark.parametrize("arm", ["context", "prefix_end"])
+def test_the_null_is_scikit_learn_s_refit_to_the_same_shuffles(saved, arm):
+    store = saved(linear_world())
+    study = Request.of(store, "maps").study()
+    y, inputs = arm_inputs(store, 0)
+    x, expected = inputs[arm], []
+    for source in shuffled_rows(study, arm, 3):
+        predicted = np.zeros_like(y)
+        for (train, test), fit in zip(study.split, ridge_fits(study, arm), strict=True):
+            model = make_pipeline(StandardScaler(), Ridge(fit.penalty))
+            predicted[test] = model.fit(x[train], y[source][train]).predict(x[test])
+        expected.append(r2_score(y[source], predicted, multioutput="variance_weighted"))
+    np.testing.assert_allclose(shuffled_r2(study, arm, 3), expected, atol=1e-10)
 
 
 def test_wide_stores_are_fitted_in_float32_to_the_same_scores(saved, monkeypatch):
