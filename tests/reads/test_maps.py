@@ -75,8 +75,9 @@ def test_each_arm_of_the_demo_equals_scikit_learn():
 
 @pytest.mark.parametrize("folds", ["prefix", "query", "both", "split"])
 def test_every_form_of_folds_equals_scikit_learn_and_leaks_nothing(saved, folds):
-    dataset = linear_world()
-    store = saved(dataset.assign(split=("row", np.repeat(np.arange(36) % 4 - 1, 18))))
+    dataset = linear_world().assign(split=("row", np.repeat(np.arange(36) % 4 - 1, 18)))
+    dataset = dataset.isel(row=np.random.default_rng(0).permutation(36 * 18))
+    store = saved(dataset)
     result = core.compute(store, "maps", folds=folds)
     y, inputs = arm_inputs(store, 0)
     for arm, x in inputs.items():
