@@ -41,8 +41,6 @@ def training_of(
     other = _Source(store, source, trained, layer, bank)
     found = {unit: trained if own else other.seen(unit) for unit in UNITS}
     seen = {unit: mask for unit, mask in found.items() if mask is not None}
-    if store.attrs.get("single_turns") and (same := other.by_text("query")) is not None:
-        seen["prefix"] = seen["prefix"] | same  # its groups are contexts, which the query fixes
     return Training(source.name, own, seen)
 
 
@@ -57,11 +55,19 @@ class _Source:
 
     def seen(self, unit: str) -> np.ndarray | None:
         """A mask of our rows; None where the stores have nothing by which to compare that unit.
-        Without `prefix_id`, contexts take the place of prefixes."""
-        if f"{unit}_id" not in self.store:
-            return self._equal_states("context", self.trained) if unit == "prefix" else None
-        found = [mask for mask in (self.by_text(unit), self._by_state(unit)) if mask is not None]
-        return np.any(found, axis=0) if found else None
+        Without `prefix_id`, contexts take the place of prefixes, and queries' texts of theirs.
+
+        States that never match show nothing: the same texts may have been captured again.
+        """
+        if f"{unit}_id" in self.store:
+            texts, states = self.by_text(unit), self._by_state(unit)
+        elif unit == "prefix":
+            texts, states = self.by_text("query"), self._equal_states("context", self.trained)
+        else:
+            return None
+        if states is None or not states.any():
+            return texts
+        return states if texts is None else states | texts
 
     def by_text(self, unit: str) -> np.ndarray | None:
         ours, theirs = _texts(self.store, unit), _texts(self.source, unit)

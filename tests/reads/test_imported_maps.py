@@ -264,6 +264,13 @@ def test_another_store_is_compared_by_content_and_never_by_id(saved, tmp_path, s
     assert gate(result, "Imported map").status == "caution"
 
 
+def test_the_same_rows_captured_again_are_not_taken_for_new_ones(saved, tmp_path):
+    ours = dataset()[["context", "answer"]]
+    store, again = saved(ours), saved(ours * 1.01)
+    import_map(store, "again", [ridge_file(tmp_path)], fitted_on=again)
+    assert Request.of(store, "components", map="again").study().overlap.seen is None
+
+
 def test_a_map_of_single_turns_has_seen_the_empty_prefix_and_its_own_queries(saved, tmp_path):
     ours = dataset().assign(
         prefix_text=("prefix", ["", *map(str, range(23))]),
