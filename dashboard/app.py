@@ -38,5 +38,6 @@ def open_page(document: Document) -> None:
 
 def stop() -> None:
     if _SERVICE in pn.state.cache:
-        service, _ = pn.state.cache.pop(_SERVICE)
+        service, ahead = pn.state.cache.pop(_SERVICE)
+        ahead.close()
         service.queue.close()

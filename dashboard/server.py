@@ -38,6 +38,7 @@ def serve(
     server.start()
     print(f"EPS Dashboard is at http://{host}:{server.port}/  (Ctrl-C stops it)", flush=True)
     server.io_loop.start()
+    app.stop()
 
 
 def _listening(address: str, port: int, login: dict[str, Any]) -> Any:

@@ -36,7 +36,15 @@ class Ahead:
         self._epochs: LRUCache[str, Any] = LRUCache(MOST_VIEWS)  # in which each was last expected
         self._views: deque[View] = deque(maxlen=MOST_VIEWS)
         self._news = threading.Event()
-        threading.Thread(target=self._work, name="eps ahead", daemon=True).start()
+        self._closed = False
+        self._thread = threading.Thread(target=self._work, name="eps ahead", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Wait for the card in hand, which could not be finished once Python begins to exit."""
+        self._closed = True
+        self._news.set()
+        self._thread.join()
 
     def expect(self, view: View) -> None:
         view, epoch = view.at("traits"), self._service.epoch
@@ -48,6 +56,8 @@ class Ahead:
     def _work(self) -> None:
         while self._views or self._news.wait():
             self._news.clear()
+            if self._closed:
+                return
             try:
                 if self._views:
                     asyncio.run(self._draw(self._views.pop()))

@@ -30,6 +30,7 @@ class Lookup:
         self.job: Job | None = None
         self.looking = False  # the store is being hashed, and a result may yet turn up
         self.cancelled = False
+        self.banked_quick = False  # it is not banked, but is at quick effort
         self.estimate: Estimate | None = None
         self.problem = ""
         self._epoch: tuple[int, ...] | None = None
@@ -81,6 +82,7 @@ class Lookup:
             self.result, self.problem = self._service.find(request, look=shown), ""
             if shown and self.result is None and not working:
                 self.estimate = self._service.estimate(request)
+                self.banked_quick = self._service.find(self._request(quick=True)) is not None
         except Exception as error:
             self.problem = explained(error)
 

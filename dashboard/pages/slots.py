@@ -167,6 +167,9 @@ def _estimate(lookup: Lookup, view: View) -> Markup | None:
     if lookup.estimate is None:
         return None
     slow, faster = lookup.estimate.seconds > LONG_SECONDS, []
+    if lookup.banked_quick:
+        link = tag("a", "A result at quick effort is banked", href=view.having(quick=True).search)
+        return joined([link, ". In full: ", cost(lookup.estimate).replace("About", "about")])
     if slow and not view.settings["quick"]:
         faster.append(tag("a", "quick effort", href=view.having(quick=True).search))
     if slow and view.settings["basis"] == "ambient":

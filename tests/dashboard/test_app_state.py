@@ -183,10 +183,12 @@ def test_an_open_page_picks_up_what_was_banked_outside_the_server(bare_store, tm
     core.compute(bare_store, "maps", results=tmp_path, quick=True)
     asyncio.run(tab.refresh())
     assert "Held-out R² is" in tab.slots[0].html
+    in_full = tab_of(tab.service, cards()["maps"]).slots[0].html
+    assert 'quick=true">A result at quick effort is banked' in in_full
 
 
-def test_a_read_that_needs_the_model_shows_its_command_and_is_never_started():
-    service = Service(["demo"])
+def test_a_read_that_needs_the_model_shows_its_command_and_is_never_started(tmp_path):
+    service = Service(["demo"], results=tmp_path)
     needy = [card for card in cards().values() if core.catalog()[card.read].needs_model]
     tab = tab_of(service, needy[0])
     assert f"eps compute demo {needy[0].read}" in tab.slots[0].html
