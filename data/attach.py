@@ -131,7 +131,9 @@ def _trait(store: Store, name: str, given: np.ndarray, layer: int | None) -> tup
         store.layer_index(layer)
     if given.ndim == 1 and len(store.layers) > 1:
         if layer is None:
-            raise StoreError(f"The trait {name!r} is one direction. Say at which layer it lies.")
+            raise StoreError(
+                f"The trait {name!r} is one direction. Say at which layer it lies, with --layer."
+            )
         name = f"{name} (layer {layer})"
     return name, np.broadcast_to(given.astype(np.promote_types(given.dtype, "f4")), shape)
 

@@ -50,7 +50,7 @@ def traits(given: Namespace) -> None:
         directions = read_directions(given.source, store.layers, store.dim)
         store = attach_traits(store, directions, layer=given.layer, **_placing(given))
     count = store.sizes["trait"]
-    _attached(store, "traits", f"Imported {len(directions):,} traits; {store.name} has {count:,}.")
+    _attached(store, "traits", f"Traits imported: {len(directions):,}. {store.name} has {count:,}.")
 
 
 def draws(given: Namespace) -> None:
@@ -130,7 +130,8 @@ def _report(out: Path) -> None:
     store = data.open_store(out)
     print(f"Wrote {out}: {store.describe()}.")
     if "eval_only" in store:
-        print(f"Rows that fits use: {(~store.column('eval_only').astype(bool)).sum():,}.")
+        apart = store.column("eval_only").astype(bool).sum()
+        print(f"Rows that are eval_only, and never train: {apart:,}.")
     if "prefix_id" not in store:
         print("The rows have no prefix_id, so each distinct context is a group of its own.")
     for absent in store.attrs["left_out"]:

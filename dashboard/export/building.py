@@ -44,7 +44,10 @@ def build(
     source = source_of(wanted, results, device, compute if wanted.figures else None)
     chosen = named(wanted, source) if wanted.figures else banked(wanted, source, outcome)
     if not chosen:
-        raise Refusal(f"Nothing is banked under these settings. Run: {_everything(outcome)}")
+        raise Refusal(
+            "Nothing is banked under these settings. Give the --layer and --set that you computed "
+            f"with, or run: {_everything(outcome)}"
+        )
     outcome.figures = [shown.name for shown, _ in chosen]
     _check_distinct(outcome.figures)
     if wanted.format == "html":

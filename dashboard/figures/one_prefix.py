@@ -62,7 +62,7 @@ def _errors_reading(result: xr.Dataset) -> str:
         f"{name_of(first['arm'])} predicts its {counted(result['own_rows'], 'scored row')} with "
         f"an error of {number(first['own_error'])}, where the median prefix has "
         f"{number(first['median_error'])}; it beats {int(first['n_worse']):,} of "
-        f"{counted(first['error'].count(), 'prefix', 'prefixes')}."
+        f"{counted(first['error'].count() - 1, 'other')}."
     )
 
 

@@ -144,7 +144,7 @@ CARDS = [
         draw=_heat_map,
         reading=_verdicts_reading,
         table=_verdicts_table,
-        note="Each cell is a held-out R². In brackets, once the co-kernel is computed, is the "
+        note="Each cell is a held-out R². Any percentage in brackets is the "
         "share of the trait that lies outside the directions that the arm's channels write.",
         order=0,
         wide=True,

@@ -24,7 +24,7 @@ from data.directions import MOST_BYTES, added_traits, read_direction, remove_tra
 MOST_ADDED = 32
 JOBS_AT_ONCE = 4
 SHARED = (
-    "It becomes a trait of this store for everyone, and the reads of traits are computed again."
+    "It becomes a trait of this store for everyone, so the reads of traits need computing again."
 )
 
 

@@ -47,7 +47,7 @@ def condition_chips(view: View, whole: Listing, conditions: Sequence[RowFilter])
 
 
 class Scatter(Part):
-    """Any two of a table's numbers. `x` and `y` list the columns to prefer."""
+    """Any two of a table's numbers. `x` and `y` list the columns to prefer, if they vary."""
 
     late = True
 
@@ -66,7 +66,8 @@ class Scatter(Part):
         numbers = {name: heading_of(name, whole) for name in whole.numbers}
         self.taken = {axis for axis in "xy" if view.focus.get(axis) in numbers}
         for axis, preferred in self._preferred.items():
-            wanted = [view.focus.get(axis, ""), *preferred, *numbers]
+            varying = [name for name in preferred if name in numbers and whole.frame[name].std()]
+            wanted = [view.focus.get(axis, ""), *varying, *preferred, *numbers]
             self._axes[axis] = next(name for name in wanted if name in numbers)
         x, y = self._axes["x"], self._axes["y"]
         shown = (await asyncio.to_thread(whole.thinned, x, y, MOST_POINTS)).frame
