@@ -6,7 +6,8 @@ from core.protocol.settings import Settings
 HEAD = """# The reads
 
 Each read has a page with its formula, its variables and how to read its figure. All take the
-[protocol's settings](protocol.md#settings). `scripts/reads_table.py` writes this page.
+[protocol's settings](protocol.md#settings), of which `map` and `operator` may name an
+[imported map](importing.md#using-a-map). `scripts/reads_table.py` writes this page.
 
 | question | read | asks | needs | further settings |
 | --- | --- | --- | --- | --- |
