@@ -62,10 +62,13 @@ def requests_for(arguments: argparse.Namespace) -> list[Request]:
     ]
 
 
-def compute_all(requests: list[Request], scheduler: str | None, skip_refused: bool) -> None:
-    """With `skip_refused`, a read that these rows cannot support is reported and the rest go on."""
+def compute_all(
+    requests: list[Request], scheduler: str | None, skip_refused: bool, said: set[str]
+) -> None:
+    """With `skip_refused`, a read that these rows cannot support is reported and the rest go on.
+    `said` gathers the gates' sentences, so that each is printed once."""
     if scheduler is None:
-        _run(requests, Request.compute, skip_refused)
+        _run(requests, Request.compute, skip_refused, said)
         return
     from core.jobs.job import Job
     from core.jobs.queue import MOST_WAITING, JobQueue
@@ -95,15 +98,18 @@ def compute_all(requests: list[Request], scheduler: str | None, skip_refused: bo
                 )
             return result
 
-        _run(requests, awaited, skip_refused)
+        _run(requests, awaited, skip_refused, said)
 
 
 def _run(
-    requests: list[Request], compute: Callable[[Request, Report], xr.Dataset], skip_refused: bool
+    requests: list[Request],
+    compute: Callable[[Request, Report], xr.Dataset],
+    skip_refused: bool,
+    said: set[str],
 ) -> None:
     console = Console(markup=False, highlight=False, soft_wrap=True)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
-    refusals, said = [], set[str]()
+    refusals = []
     with Progress(*columns, console=console, transient=True) as bars:
         overall, step = bars.add_task("", total=len(requests)), bars.add_task("", total=1)
         for request in requests:
@@ -129,7 +135,6 @@ def _run(
             bars.advance(overall)
     if len(refusals) == len(requests):
         raise refusals[0]
-    console.print(f"Banked in {requests[0].bank.root}")
 
 
 def _summary(title: str, result: xr.Dataset, said: set[str]) -> Text:

@@ -97,7 +97,7 @@ class Store:
 
     def describe(self) -> str:
         layers = ", ".join(map(str, self.layers))
-        return f"{self.n_rows:,} rows of width {self.dim:,}, at layer {layers}"
+        return f"{self.n_rows:,} rows of width {self.dim:,}, at layer{'s' * (len(self.layers) > 1)} {layers}"
 
     @cached_property
     def dataset(self) -> xr.Dataset:

@@ -26,4 +26,6 @@ def register(commands: argparse._SubParsersAction) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from dashboard.batch import compute_all, requests_for
 
-    compute_all(requests_for(arguments), arguments.scheduler, skip_refused=not arguments.reads)
+    requests = requests_for(arguments)
+    compute_all(requests, arguments.scheduler, skip_refused=not arguments.reads, said=set())
+    print(f"Banked in {requests[0].bank.root}")

@@ -1,6 +1,7 @@
 """Exporting from a terminal: the arguments as a figure set, and what came of it."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ OPTIONS = ("out", "format", "width", "style", "greyscale", "texts")
 
 def export(arguments: argparse.Namespace) -> None:
     wanted = _figure_set(arguments)
-    outcome = build(wanted, arguments.results, arguments.device, _computed)
+    outcome = build(wanted, arguments.results, arguments.device, partial(_computed, set()))
     for notice in outcome.notices:
         print(notice)
     _print_absent(outcome)
@@ -48,8 +49,8 @@ def _print_absent(outcome: Outcome) -> None:
         print(f"Left out: {', '.join(figures)}. {reason}")
 
 
-def _computed(request: Request) -> xr.Dataset:
-    compute_all([request], scheduler=None, skip_refused=False)
+def _computed(said: set[str], request: Request) -> xr.Dataset:
+    compute_all([request], scheduler=None, skip_refused=False, said=said)
     return request.compute()
 
 

@@ -176,7 +176,7 @@ def eps(model_folder, tmp_path, monkeypatch):
 
 def test_the_command_writes_a_store_and_overwrites_only_when_told(eps, capsys):
     assert eps() == 0
-    assert "2 rows of width 32, at layer 0, 2" in capsys.readouterr().out
+    assert "2 rows of width 32, at layers 0, 2" in capsys.readouterr().out
     store = data.open_store("s").dataset.compute()
     assert store.prefix_tone.to_series().to_dict() == {"0012": "rough", "NA": "none"}
     assert store.query_text.sel(query="7").item() == "Why\u2028not?"

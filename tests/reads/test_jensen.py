@@ -82,6 +82,14 @@ def test_ridge_is_the_zero_control(store, curved):
     assert ridge["spread_correlation"].isnull()
 
 
+def test_a_network_that_falls_back_to_ridge_has_no_gap_and_no_correlates(
+    store, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("core.protocol.tuning.LEAST_EVIDENCE", 1e9)
+    result = core.compute(store, "jensen", map="rff", results=tmp_path, **FOLDS)
+    assert (result["gap"] == 0).all() and result["spread_correlation"].isnull()
+
+
 def test_a_linear_world_has_a_far_smaller_gap(world, computed, curved):
     linear = computed(dataset(world, 0), "jensen", **FOLDS)
     assert linear["mean_gap"] < 0.05 * curved["mean_gap"]

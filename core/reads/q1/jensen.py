@@ -27,6 +27,8 @@ from data import Refusal
 
 ARM = "context"
 MOST_COMPONENTS = 32
+# Of the answers' deviation.
+ROUNDING = {"float32": 1e-4, "float64": 1e-9}
 # The floor is one refit, and as uncertain as the gap, so a gap within this many floors is chance.
 FLOOR_FACTOR = 2.0
 # A mean gap below this share of the answers' deviation is no finding.
@@ -88,6 +90,7 @@ def jensen(study: Study) -> Findings:
     vectors["floor"] = np.full_like(vectors["gap"], 0 if _is_affine(study) else np.nan)
     if rung in CURVED_RUNGS:
         vectors["floor"] = fitted_floor(study, rung)["gaps"]
+    vectors |= {name: _above_rounding(study, vectors[name]) for name in ("gap", "floor")}
     norms = {name: np.linalg.norm(vector, axis=1) for name, vector in vectors.items()}
     against = {"spread": clouds.spreads(), "length": _lengths(study, clouds)}
     per_prefix = xr.Dataset(
@@ -106,6 +109,12 @@ def jensen(study: Study) -> Findings:
         length_unit=unit,
         imported_kind=imported_card(study).kind if study.settings.imported_map else "",
     ), gates
+
+
+def _above_rounding(study: Study, gaps: np.ndarray) -> np.ndarray:
+    """0 for a gap that is only rounding, which must neither rank prefixes nor have correlates."""
+    least = ROUNDING[study.device.precision] * np.sqrt(held_out(study, ARM).errors.sst.mean())
+    return np.where(np.linalg.norm(gaps, axis=1, keepdims=True) < least, 0.0, gaps)
 
 
 def _lengths(study: Study, clouds: Clouds) -> np.ndarray:

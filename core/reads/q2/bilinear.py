@@ -194,7 +194,7 @@ def _seen_inputs(study: Study) -> Gate:
 def _signal(selected: xr.Dataset) -> Gate:
     r2, (low, high) = float(selected["r2"]), selected["r2_interval"].values
     sentence = (
-        f"Held-out R² at the selected rank is {r2:.3f} (95% interval {low:.3f} to {high:.3f})"
+        f"Held-out R² at the selected rank is {r2:.3f} (95% interval {low:z.3f} to {high:z.3f})"
     )
     if low > 0:
         return Gate("Held-out signal", "pass", r2, f"{sentence}.")
@@ -218,8 +218,8 @@ def _reference(found: xr.Dataset) -> Gate:
     name = "Nonlinear gain" if reference == "mlp" else "Gap to context"
     gain = float(found["reference_gain"])
     sentence = (
-        f"{REFERENCES[reference][2]} has R² {float(found['reference_r2']):.3f}, {gain:+.3f} on the "
-        f"additive model (95% interval {low:.3f} to {high:.3f})"
+        f"{REFERENCES[reference][2]} has R² {float(found['reference_r2']):.3f}, {gain:+z.3f} on the "
+        f"additive model (95% interval {low:z.3f} to {high:z.3f})"
     )
     if found["share_closed"].count():
         return Gate(name, "pass", gain, f"{sentence}.")

@@ -222,7 +222,9 @@ def _judged(found: xr.Dataset, gates: list[Gate]) -> xr.Dataset:
 def _gates(study: Study, found: xr.Dataset, kind: str, arm: str) -> list[Gate]:
     own, name = found.sel(arm=arm).drop_sel(other_arm=arm), NULL_GATES[kind]
     if own["angle"].isnull().all():
-        sentence = f"Angles need two arms with a {kind} subspace. Add an arm, or use more rows."
+        sentence = (
+            f"This arm, or every other, has no {kind} subspace. Add an arm, or use more rows."
+        )
         return [Gate(name, "fail", None, sentence, arm)]
     full, matched = (float(own[which].mean()) for which in ("angle", "matched_angle"))
     overlap = f"The overlap with another arm's {kind} subspace"
