@@ -96,8 +96,8 @@ class Store:
         return [name for name in self._group.gone if name not in self]
 
     def describe(self) -> str:
-        layers = ", ".join(map(str, self.layers))
-        return f"{self.n_rows:,} rows of width {self.dim:,}, at layer{'s' * (len(self.layers) > 1)} {layers}"
+        layers = "s" * (len(self.layers) > 1) + " " + ", ".join(map(str, self.layers))
+        return f"{self.n_rows:,} rows of width {self.dim:,}, at layer{layers}"
 
     @cached_property
     def dataset(self) -> xr.Dataset:

@@ -218,8 +218,8 @@ def _reference(found: xr.Dataset) -> Gate:
     name = "Nonlinear gain" if reference == "mlp" else "Gap to context"
     gain = float(found["reference_gain"])
     sentence = (
-        f"{REFERENCES[reference][2]} has R² {float(found['reference_r2']):.3f}, {gain:+z.3f} on the "
-        f"additive model (95% interval {low:z.3f} to {high:z.3f})"
+        f"{REFERENCES[reference][2]} has R² {float(found['reference_r2']):.3f}, {gain:+z.3f} on "
+        f"the additive model (95% interval {low:z.3f} to {high:z.3f})"
     )
     if found["share_closed"].count():
         return Gate(name, "pass", gain, f"{sentence}.")
