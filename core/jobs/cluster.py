@@ -52,6 +52,7 @@ def _local_cluster() -> distributed.LocalCluster:
     return distributed.LocalCluster(
         n_workers=cpu_workers() or gpu_count(),
         threads_per_worker=1,
+        preload=["core.jobs.niceness"],
         memory_limit=0,  # tasks keep to the memory budget themselves
         host="127.0.0.1",
         security=True,

@@ -86,12 +86,32 @@ class Eigen:
         unfound = np.repeat(to_floor[:, None], len(sought) - len(self.values), axis=1)
         distances = np.hstack([np.abs(sought[:, None] - self.values), unfound])
         own = np.full(len(reference), -1)
-        own[: len(sought)] = linear_sum_assignment(distances**2)[1]
+        own[: len(sought)] = linear_sum_assignment(balanced(distances**2))[1]
         return np.where(own < len(self.values), own, -1)
 
     def at(self, positions: np.ndarray) -> np.ndarray:
         """The values that `matched_to` chose; NaN for one that was not found."""
         return np.append(self.values, np.nan if self.floor else 0.0)[positions]
+
+
+def balanced(costs: np.ndarray) -> np.ndarray:
+    """Square costs less a number per row and one per column, which moves no best assignment.
+
+    A few Sinkhorn steps put those numbers near the solver's own, and so spare most of its search.
+    """
+    if len(costs) <= DENSE_SIZE or not (softness := costs.mean() / 10):
+        return costs
+    for _ in range(3):
+        costs = costs - costs.min(axis=1, keepdims=True)
+        costs -= costs.min(axis=0)
+        kernel = np.exp(np.maximum(costs / -softness, -40), dtype=np.float32)
+        columns = np.ones(len(costs), np.float32)
+        for _ in range(20):
+            columns = 1 / ((rows := 1 / (kernel @ columns)) @ kernel)
+        costs -= softness * np.log(rows)[:, None].astype(float)
+        costs -= softness * np.log(columns).astype(float)
+        softness /= 4
+    return costs
 
 
 def clusters(values: np.ndarray, link: float) -> list[np.ndarray]:

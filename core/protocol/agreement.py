@@ -9,7 +9,8 @@ import numpy as np
 from core.numerics.device import Array, namespace, to_numpy
 from core.numerics.ridge import Ridge
 from core.protocol import folds
-from core.protocol.fits import answer_basis, answer_sketch, decompositions, whole_fit
+from core.protocol.decompositions import decompositions
+from core.protocol.fits import answer_basis, answer_sketch, whole_fit
 from core.protocol.intervals import LEVEL, draws_of
 from core.protocol.nulls import Shuffled, projected_answers, shuffled_rows
 from core.protocol.study import Study

@@ -11,17 +11,10 @@ from core.numerics.channels import Channels, Whitening, falling_eigenpairs
 from core.numerics.device import Array, to_numpy
 from core.numerics.moments import Components
 from core.numerics.ridge import Ridge
-from core.protocol.fits import (
-    PerFold,
-    answer_components,
-    fitted_components,
-    fitted_ridge,
-    fold_pieces,
-    ridge_fits,
-    split_of,
-)
+from core.protocol.fits import answer_components, fitted_components, fitted_ridge, ridge_fits
 from core.protocol.matched import Matched
 from core.protocol.nulls import shuffled_rows
+from core.protocol.per_fold import PerFold, fold_pieces, split_of
 from core.protocol.predictions import applied, held_out, scored
 from core.protocol.scores import HeldOut, r_squared
 from core.protocol.states import batches

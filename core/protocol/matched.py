@@ -7,7 +7,9 @@ import numpy as np
 
 from core.numerics.moments import Components, Moments, column_mean, spectrum_of
 from core.numerics.ridge import Ridge
-from core.protocol.fits import answer_basis, decompositions, ridge_fits, split_of
+from core.protocol.decompositions import decompositions
+from core.protocol.fits import answer_basis, ridge_fits
+from core.protocol.per_fold import split_of
 from core.protocol.row_pass import summed
 from core.protocol.study import Study
 

@@ -11,11 +11,12 @@ from pydantic import Field
 from core.numerics.device import Array, to_numpy
 from core.numerics.ridge import Ridge
 from core.numerics.singular import Singular
-from core.protocol.fits import PerFold, fitted_ridge, pieces_of, raw_bias, ridge_fits, whole_fit
+from core.protocol.fits import fitted_ridge, raw_bias, ridge_fits, whole_fit
 from core.protocol.gate import Gate
 from core.protocol.imported import imported_rule, imported_weights
 from core.protocol.imported_gates import imported_gates
 from core.protocol.map_gates import check_tasks, map_gates
+from core.protocol.per_fold import PerFold, pieces_of
 from core.protocol.predictions import scored
 from core.protocol.settings import FITTED, ArmSettings, ChosenOperator
 from core.protocol.steps import Pieces, Task, shared_fit

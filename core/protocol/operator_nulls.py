@@ -12,10 +12,11 @@ from core.numerics.ridge import Ridge
 from core.numerics.singular import Singular
 from core.protocol.arms import unseen_folds
 from core.protocol.channel_fits import whitened, whitened_fit_tasks, whitening_of
-from core.protocol.fits import PerFold, fitted_ridge, fold_pieces, whole_fit
+from core.protocol.fits import fitted_ridge, whole_fit
 from core.protocol.matched import Matched, common_size, n_inputs
 from core.protocol.nulls import Shuffled, projected_answers, shuffled_rows
 from core.protocol.operator import decomposed
+from core.protocol.per_fold import PerFold, fold_pieces
 from core.protocol.steps import Pieces, Task, shared_fit
 from core.protocol.study import Study
 

@@ -9,8 +9,9 @@ import numpy as np
 from core.numerics.device import Array, Device
 from core.numerics.network import Network
 from core.numerics.ridge import Ridge
-from core.protocol.fits import PerFold, answer_basis, fitted_ridge, pieces_of, ridge_fits
+from core.protocol.fits import answer_basis, fitted_ridge, ridge_fits
 from core.protocol.packing import packed, unpacked
+from core.protocol.per_fold import PerFold, pieces_of
 from core.protocol.residuals import Encoder, Regression, Residuals
 from core.protocol.settings import STITCH
 from core.protocol.steps import Pieces, Task, shared_fit

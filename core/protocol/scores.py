@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from core.numerics.device import Array, add_by, squared_norms, to_numpy
-from core.protocol.fits import answer_bases, split_of
+from core.protocol.fits import answer_bases
 from core.protocol.intervals import Bootstrap
+from core.protocol.per_fold import split_of
 from core.protocol.study import Study
 
 T = TypeVar("T")

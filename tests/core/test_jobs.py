@@ -1,5 +1,6 @@
 """Jobs on a real local cluster."""
 
+import os
 import subprocess
 import sys
 import time
@@ -60,6 +61,11 @@ def test_the_cluster_listens_on_loopback_alone_and_under_tls(queue, store):
     listening = {c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"}
     assert listening == {"127.0.0.1"}
     assert queue._client.scheduler.address.startswith("tls://127.0.0.1:")
+
+
+def test_workers_give_way_to_the_server(queue, store):
+    ended(queue.submit(Request.of(store, "maps"), look_only=True))
+    assert queue._client.submit(os.nice, 0).result() > os.nice(0)
 
 
 def test_an_urgent_job_overtakes_and_a_cancelled_one_stops(queue, store):

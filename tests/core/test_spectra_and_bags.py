@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import scipy.linalg
+from scipy.optimize import linear_sum_assignment
 from sklearn.linear_model import Ridge
 
 from core.jobs.request import Request
 from core.numerics import eigen
-from core.numerics.eigen import Eigen, clusters, conjugates, falling, product_norm
+from core.numerics.eigen import Eigen, balanced, clusters, conjugates, falling, product_norm
 from core.numerics.schur import Schur
 from core.numerics.singular import Singular
 from core.protocol.bags import bag_changes, map_bags, row_weights
@@ -114,3 +115,12 @@ def test_bags_resample_whole_groups_and_within_an_oversized_one(saved):
     assert not np.ptp(context[:, 12:], axis=2).any() and np.ptp(context[:, 12:], axis=1).all()
     assert (context[:, :12].sum(axis=(1, 2)) == 120).all() and np.ptp(context[:, 0], axis=1).all()
     assert not np.ptp(bare, axis=1).any() and np.ptp(bare, axis=2).all()
+
+
+@pytest.mark.parametrize("outlier", [1, 1e4])
+def test_balancing_the_costs_moves_no_assignment(monkeypatch, outlier):
+    monkeypatch.setattr("core.numerics.eigen.DENSE_SIZE", 0)
+    first, second = np.random.default_rng(0).standard_normal((2, 200, 2)) @ [1, 1j]
+    first[0] *= outlier
+    costs = np.abs(first[:, None] - 0.7 * second) ** 2
+    np.testing.assert_array_equal(*(linear_sum_assignment(c)[1] for c in (costs, balanced(costs))))

@@ -12,7 +12,7 @@ from core.numerics.signs import signed
 from core.numerics.singular import Singular
 from core.protocol import arms
 from core.protocol.answer_components import components_task, n_components
-from core.protocol.fits import PerFold, answer_components, fitted_ridge, pieces_of, ridge_fits
+from core.protocol.fits import answer_components, fitted_ridge, ridge_fits
 from core.protocol.gate import Gate, gates_of
 from core.protocol.modes import Modes
 from core.protocol.operator import (
@@ -23,6 +23,7 @@ from core.protocol.operator import (
     operator_of,
     singular_tasks,
 )
+from core.protocol.per_fold import PerFold, pieces_of
 from core.protocol.settings import Arm, OperatorSettings
 from core.protocol.steps import Pieces, Task, shared_fit
 from core.protocol.study import Study

@@ -123,14 +123,21 @@ def _random_reference(study: Study, held: list[HeldOut], traits: np.ndarray) -> 
 def _random_r2(study: Study, held: list[HeldOut], traits: np.ndarray) -> np.ndarray:
     """(arms, traits, draws)."""
     answer_components(study)
+    put = study.device.put
 
     def squares_of(fold: int) -> np.ndarray:
         """Each arm's SSE, then SST."""
         directions = _matched_to(study, fold, traits)
         squares = np.zeros((len(held) + 1, directions.shape[1]))
         for blocks in zip(*(one.blocks(only=study.split.test[fold]) for one in held), strict=True):
-            parts = [*(truth - predicted for _, _, truth, predicted in blocks), blocks[0][2]]
-            squares += [squared_norms((part @ directions).T) for part in parts]
+            _, rows, truth, _ = blocks[0]
+            truth = truth @ directions
+            for at, (arm, (*_, predicted)) in enumerate(zip(study.arms, blocks, strict=True)):
+                entries = study.inputs(arm).entry[rows]  # equal inputs have equal predictions
+                _, first, inverse = np.unique(entries, return_index=True, return_inverse=True)
+                along = (predicted[put(first)] @ directions)[put(inverse)]
+                squares[at] += squared_norms((truth - along).T)
+            squares[-1] += squared_norms(truth.T)
         return squares
 
     squares = np.sum(list(study.map(squares_of, range(len(study.split)))), axis=0)

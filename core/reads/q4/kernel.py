@@ -8,7 +8,7 @@ import xarray as xr
 from core.numerics.device import Array, squared_norms, to_numpy
 from core.numerics.moments import spectrum_of
 from core.numerics.singular import qr, svd
-from core.protocol.fits import PerFold, fitted_ridge, pieces_of, whole_fit
+from core.protocol.fits import fitted_ridge, whole_fit
 from core.protocol.gate import Gate
 from core.protocol.imported import imported_card
 from core.protocol.imported_gates import no_refits
@@ -20,6 +20,7 @@ from core.protocol.operator import (
     operator_of,
     singular_tasks,
 )
+from core.protocol.per_fold import PerFold, pieces_of
 from core.protocol.settings import ChosenOperator
 from core.protocol.states import batches
 from core.protocol.steps import TRAITS, Findings, Pieces, Task, read, shared_fit
