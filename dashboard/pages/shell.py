@@ -26,7 +26,7 @@ from dashboard.view import TABS, View
 
 POLL_SECONDS = 0.25
 # A tab that fills within this time is shown full, and any other with its cards still empty.
-PATIENCE_SECONDS = 0.2
+PATIENCE_SECONDS = 0.05
 
 
 class Shell:

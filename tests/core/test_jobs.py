@@ -65,7 +65,9 @@ def test_the_cluster_listens_on_loopback_alone_and_under_tls(queue, store):
 
 def test_workers_give_way_to_the_server(queue, store):
     ended(queue.submit(Request.of(store, "maps"), look_only=True))
-    assert queue._client.submit(os.nice, 0).result() > os.nice(0)
+    for nanny in queue._client.cluster.workers.values():
+        threads = psutil.Process(nanny.pid).threads()
+        assert {os.getpriority(os.PRIO_PROCESS, thread.id) for thread in threads} == {19}
 
 
 def test_an_urgent_job_overtakes_and_a_cancelled_one_stops(queue, store):
