@@ -3,7 +3,9 @@
 python -m benchmarks.dashboard STORE RESULTS [--visitors 10] [--seconds 60] [--visits 200]
 
 It starts its own server on loopback. An interaction is timed in the page, from the click until the
-tab is filled and every figure on the screen is drawn. Browsers and server share the machine.
+tab is filled and every figure on the screen is drawn. Browsers and server share the machine, where
+real visitors bring their own. So the crowd browses twice: once with every browser drawing, and once
+with all but one receiving their figures and not drawing them.
 """
 
 import argparse
@@ -16,6 +18,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -52,6 +55,13 @@ MOVE = f"""async ([search, fields]) => {{
   dispatchEvent(new CustomEvent("eps-go", {{detail: search}}))
   return (await ({SHOWN})(fields)).map((at) => at - started)
 }}"""
+NOT_DRAWING = """() => {
+  const embed_item = async (item, target) => {
+    target.append(document.createElement("div"))
+    return Object.assign([], {roots: []})
+  }
+  window.Bokeh = Object.create(Bokeh, {embed: {value: {embed_item}}})
+}"""
 Fields = dict[str, str | None]
 Times = list[list[float]]
 
@@ -121,20 +131,24 @@ async def crowd(
         *({"tab": tab, "prefix": None, "trait": None} for tab in TABS),
         *drills[:: len(drills) // 6 + 1],
     ]
-    times, end = [], time.monotonic() + seconds
+    cancel = asker.get_by_role("button", name="Cancel")
 
-    async def browse(page: Page, rng: random.Random) -> None:
-        last = views[0]
+    async def browse(page: Page, rng: random.Random) -> Times:
+        times, end = [], time.monotonic() + seconds
         while time.monotonic() < end:
             await asyncio.sleep(rng.uniform(*THINKING_SECONDS))
-            times.append(await move(page, last := rng.choice([v for v in views if v != last])))
+            others = [view for view in views if f"tab={view['tab']}" not in page.url]
+            times.append(await move(page, rng.choice(others)))
+        return times
 
-    await asyncio.gather(*(browse(page, random.Random(n)) for n, page in enumerate(pages)))
-    cancel = asker.get_by_role("button", name="Cancel")
-    running = await cancel.count() > 0
-    report(
-        f"{size} visitors, with a job that {'ran throughout' if running else 'ENDED EARLY'}", times
-    )
+    for drawing in (size, 1):
+        for page in pages[drawing:]:
+            await page.evaluate(NOT_DRAWING)
+        each = await asyncio.gather(*(browse(p, random.Random(n)) for n, p in enumerate(pages)))
+        running = await cancel.count() > 0
+        job = "ran throughout" if running else "ENDED EARLY"
+        report(f"{size} visitors, {drawing} drawing, with a job that {job}", list(chain(*each)))
+    report("The one that draws", each[0])
     if running:
         await cancel.first.click()
         await asker.locator(".line", has_text="Cancelled").first.wait_for()

@@ -1,6 +1,7 @@
 """The app's start, its pages and its end: the same under `eps serve` and `panel serve`."""
 
 import gc
+import sys
 from urllib.parse import urlencode
 
 import panel as pn
@@ -13,6 +14,8 @@ from dashboard.service import Service
 from dashboard.view import View
 
 TITLE = "EPS Dashboard"
+# While a figure is drawn, the event loop waits this long for the GIL after each of its I/O calls.
+SWITCH_SECONDS = 0.0003
 _SERVICE = "eps service"
 
 
@@ -21,6 +24,7 @@ def start(service: Service) -> None:
     access.guard_server()
     pn.state.cache[_SERVICE] = service, (ahead := Ahead(service))
     ahead.expect(View.of(next(iter(service.stores.values()))))
+    sys.setswitchinterval(SWITCH_SECONDS)
     gc.freeze()  # Panel collects after each visit, and all visitors wait for that
 
 

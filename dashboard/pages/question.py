@@ -17,7 +17,7 @@ from dashboard.pages.tab import Go, Tab, stay
 from dashboard.service import Service
 from dashboard.view import View
 
-SHOW_EVERY_SECONDS = 0.1
+SHOW_EVERY_SECONDS = 0.04
 # For each tab: its label, its question, and what is at stake.
 QUESTIONS = {
     "q1": (

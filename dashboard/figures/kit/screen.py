@@ -69,11 +69,14 @@ def for_screen(figure: Figure) -> Any:
 def _framed(figure: Figure, height: int) -> Figure:
     given = plot_options(figure)
     defaults = {"height": height, "show_grid": True, "title": ""}
+    for element in figure.traverse(specs=[hv.Element]):
+        element.opts(default_tools=[])  # nothing pans or zooms, and each tool is slow to make
     return figure.opts(
         **{option: given.get(option, value) for option, value in defaults.items()},
         responsive=True,
         show_legend=False,
         toolbar=None,
+        default_tools=[],
         active_tools=[],
         hooks=[_dress],
     )
