@@ -1,6 +1,7 @@
 """A figure finished for the screen: Bokeh's frame, and a legend that stands apart from the data."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import holoviews as hv
@@ -9,6 +10,7 @@ from bokeh.models import GlyphRenderer, GridBox
 from dashboard.figures.kit.axes import plot_options
 from dashboard.figures.kit.card import Figure
 from dashboard.figures.kit.looks import FAINT, INK, MUTED, PAPER
+from dashboard.figures.kit.thinning import thinned
 
 FONT = "Inter, -apple-system, 'Segoe UI', Roboto, Arial, sans-serif"
 HEIGHT = 290
@@ -60,14 +62,14 @@ def for_screen(figure: Figure) -> Any:
     if not isinstance(figure, hv.Layout):
         whole = hv.Overlay([figure]) if isinstance(figure, hv.Element) else figure
         return hv.render(_framed(whole, HEIGHT), backend="bokeh")
-    for panel in figure:
-        _framed(panel, PANEL_HEIGHT)
-    grid = hv.render(figure.opts(toolbar=None, title=""), backend="bokeh")
+    panels = figure.clone([(key, _framed(panel, PANEL_HEIGHT)) for key, panel in figure.items()])
+    grid = hv.render(panels.opts(toolbar=None, title=""), backend="bokeh")
     return GridBox(children=list(grid.children), cols="minmax(0, 1fr)", sizing_mode="stretch_width")
 
 
 def _framed(figure: Figure, height: int) -> Figure:
     given = plot_options(figure)
+    figure = figure.map(partial(thinned, logx=given.get("logx", False)), [hv.Curve])
     defaults = {"height": height, "show_grid": True, "title": ""}
     for element in figure.traverse(specs=[hv.Element]):
         element.opts(default_tools=[])  # nothing pans or zooms, and each tool is slow to make
