@@ -7,6 +7,7 @@ peers their compiling. A fifth of the rows are held out and scored.
 """
 
 import argparse
+import math
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -29,7 +30,7 @@ from core.numerics.sample import Sample
 CHANNELS = 8
 FEATURES = 1024
 PENALTIES = np.logspace(-3, 3, 7)
-MOST_DEPENDENCE_ROWS = 4000
+MOST_DIFFERENCES = 256_000_000  # dcor holds an array of rows x rows x dim
 
 
 class Problem:
@@ -117,8 +118,9 @@ def main() -> None:
         ours = report(f"held-out R² of {name}", partial(our_rung, own, p))
         report(f"  scikit-learn's {theirs.__name__}, RidgeCV", partial(their_rung, theirs, p), ours)
     report("  himalaya's exact KernelRidgeCV", partial(exact_kernel_ridge, p), ours)
-    x, y = (side[:MOST_DEPENDENCE_ROWS].astype(float) for side in (p.x, p.y))
-    ours = report("distance correlation", partial(our_dcor, x, y))
+    rows = min(len(p.x), math.isqrt(MOST_DIFFERENCES // arguments.dim))
+    x, y = (side[:rows].astype(float) for side in (p.x, p.y))
+    ours = report(f"distance correlation of {rows:,} rows", partial(our_dcor, x, y))
     report("  dcor", partial(dcor.distance_correlation, x, y), ours)
 
 
