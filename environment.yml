@@ -11,7 +11,6 @@ dependencies:
   - cryptography>=43
   - dask-core>=2025.9
   - distributed>=2025.9
-  - filelock>=4.7
   - fsspec>=2025.9
   - holoviews>=1.22,<2
   - huggingface_hub>=1
@@ -20,7 +19,6 @@ dependencies:
   - matplotlib-base>=3.11
   - numpy>=2.2,<3
   - pandas>=2.3
-  - panel>=1.9.6,<2
   - pillow>=10
   - platformdirs>=4
   - psutil>=6
@@ -38,5 +36,7 @@ dependencies:
   - zarr>=3.1.3,<4
   - pip
   - pip:
+      - filelock>=4.7
+      - panel>=1.9.6,<2
       - transformers>=5.27,<6
       - --editable .
