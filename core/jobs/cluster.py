@@ -2,6 +2,8 @@
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 
 import dask
 import distributed
@@ -23,32 +25,40 @@ def cpu_workers() -> int:
     return 0 if gpu_count() else min(cores(), MOST_CPU_WORKERS)
 
 
-def connect(scheduler: str | None) -> distributed.Client:
+@contextmanager
+def connected(scheduler: str | None) -> Iterator[distributed.Client]:
     """A client of the scheduler at this address, or else of a new local cluster."""
-    if scheduler is None:
-        return distributed.Client(_local_cluster(), set_as_default=False)
-    try:
-        return distributed.Client(scheduler, set_as_default=False, timeout=10)
-    except (OSError, ValueError) as error:
-        raise ConnectionError(
-            f"No dask scheduler answers at {scheduler}. Check the address. ({error})"
-        ) from None
+    with ExitStack() as stack:
+        target = scheduler or stack.enter_context(_local_cluster())
+        try:
+            client = distributed.Client(target, set_as_default=False, timeout=10)
+        except (OSError, ValueError) as error:
+            raise ConnectionError(
+                f"No dask scheduler answers at {scheduler}. Check the address. ({error})"
+            ) from None
+        yield stack.enter_context(closing(client))
 
 
-def _local_cluster() -> distributed.LocalCluster:
+@contextmanager
+def _local_cluster() -> Iterator[distributed.LocalCluster]:
     """It listens on loopback alone, under a temporary TLS key, so that other users of the
     machine cannot submit code. Each worker may use every core."""
     threads = {name: os.environ.get(name, str(cores())) for name in THREAD_VARIABLES}
-    dask.config.set(
-        {
-            "distributed.nanny.pre-spawn-environ": threads,
-            "distributed.scheduler.allowed-failures": 0,  # a task that killed a worker would again
-            "distributed.scheduler.worker-ttl": None,  # LAPACK can hold the GIL for minutes
-            "distributed.scheduler.http.routes": [],
-            "distributed.worker.http.routes": [],
-            "distributed.worker.profile.enabled": False,
-        }
-    )
+    settings = {
+        "distributed.nanny.pre-spawn-environ": threads,
+        # Or a worker that is down 15 s after any death of its own is closed for good.
+        "distributed.deploy.lost-worker-timeout": "3650 days",
+        "distributed.scheduler.allowed-failures": 0,  # a task that killed a worker would again
+        "distributed.scheduler.worker-ttl": None,  # LAPACK can hold the GIL for minutes
+        "distributed.scheduler.http.routes": [],
+        "distributed.worker.http.routes": [],
+        "distributed.worker.profile.enabled": False,
+    }
+    with dask.config.set(settings), _started() as cluster:
+        yield cluster
+
+
+def _started() -> distributed.LocalCluster:
     return distributed.LocalCluster(
         n_workers=cpu_workers() or gpu_count(),
         threads_per_worker=1,

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from core.jobs import worker
-from core.jobs.cluster import connect, cores, cpu_workers
+from core.jobs.cluster import connected, cores, cpu_workers
 from core.jobs.job import Job, explained
 from core.jobs.request import Request
 from core.jobs.runs import Run, announced
@@ -89,30 +89,27 @@ class JobQueue:
 
     def _serve(self) -> None:
         """The queue's thread. If the cluster is lost, its jobs fail and the next one retries."""
+        error = None
         try:
             self._cpu_workers = 0 if self._scheduler else cpu_workers()
-            self._client = connect(self._scheduler)
-            atexit.register(self.close)  # after dask's own handlers, so that it runs before them
-            self._client.subscribe_topic(self._topic, self._on_progress)
-            self._client.subscribe_topic(f"{self._topic}-start", self._on_start)
-            while not self._closed:
-                self._wake.clear()
-                self._advance()
-                self._wake.wait(POLL_SECONDS)
-            self._stop_unwanted()
-            error = None
+            with connected(self._scheduler) as self._client:
+                self._work_until_closed()
         except Exception as lost:
             error = explained(lost)
-        client, self._client = self._client, None
         with self._lock:
             for job in self._live():
                 job.end("failed", error)
-            self._running, self._thread = {}, None
-        if client is not None:
-            cluster = client.cluster
-            client.close()
-            if cluster is not None:
-                cluster.close()
+            self._client, self._running, self._thread = None, {}, None
+
+    def _work_until_closed(self) -> None:
+        atexit.register(self.close)  # after dask's own handlers, so that it runs before them
+        self._client.subscribe_topic(self._topic, self._on_progress)
+        self._client.subscribe_topic(f"{self._topic}-start", self._on_start)
+        while not self._closed:
+            self._wake.clear()
+            self._advance()
+            self._wake.wait(POLL_SECONDS)
+        self._stop_unwanted()
 
     def _advance(self) -> None:
         for key, run in list(self._running.items()):

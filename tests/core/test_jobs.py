@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import closing
 
+import dask
 import psutil
 import pytest
 import xarray as xr
@@ -137,3 +138,16 @@ def test_a_cancelled_task_that_cannot_be_interrupted_loses_its_worker(queue, sto
     assert (job.state, request.find()) == ("cancelled", None)
     again = ended(queue.submit(request))
     assert again.state == "done" and again.device == request.find().attrs["device"]
+
+
+def test_a_worker_that_is_slow_to_return_is_kept_and_dask_s_settings_are_given_back(store):
+    own = {"distributed.deploy.lost-worker-timeout": "0s", "distributed.scheduler.worker-ttl": "9h"}
+    with dask.config.set(own):
+        with closing(JobQueue()) as queue:
+            ended(queue.submit(Request.of(store, "maps"), look_only=True))
+            for nanny in list(queue._client.cluster.workers.values()):
+                psutil.Process(nanny.pid).kill()
+            # The first may be given to a worker whose death is not yet known.
+            ended(queue.submit(Request.of(store, "maps"), look_only=True))
+            assert ended(queue.submit(Request.of(store, "maps"), look_only=True)).state == "done"
+        assert {name: dask.config.get(name) for name in own} == own
