@@ -47,7 +47,7 @@ SHOWN = """async (fields) => {
   const text = performance.now()
   const onScreen = ({top, bottom}) => top < innerHeight && bottom > 0
   await until(() => Bokeh.documents.every((one) => one.is_idle)
-    && all(".figure").every((it) => it.children[1] || !onScreen(it.getBoundingClientRect())))
+    && all(".figure").every((it) => it.firstChild || !onScreen(it.getBoundingClientRect())))
   return [text / 1000, performance.now() / 1000]
 }"""
 MOVE = f"""async ([search, fields]) => {{

@@ -2,7 +2,6 @@
 
 import gc
 import sys
-from urllib.parse import urlencode
 
 import panel as pn
 from bokeh.document import Document
@@ -33,11 +32,9 @@ def open_page(document: Document) -> None:
     if _SERVICE not in pn.state.cache:
         raise RuntimeError("Serve the folder, as in `panel serve dashboard`, or run `eps serve`.")
     if access.admits():
-        search = urlencode(document.session_context.request.arguments, doseq=True)
-        service, ahead = pn.state.cache[_SERVICE]
-        shell = Shell(service, ahead, search)
+        shell = Shell(*pn.state.cache[_SERVICE])
         document.template = (access.TEMPLATES / "page.html").read_text()
-        shell.layout.server_doc(document, title=TITLE, location=False)
+        shell.page.server_doc(document, title=TITLE, location=False)
 
 
 def stop() -> None:

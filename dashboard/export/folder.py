@@ -9,7 +9,8 @@ from typing import Any
 
 from dashboard.export.exhibit import MADE_BY, Files
 from dashboard.export.latex import definitions
-from data import Refusal, chunks
+from data import Refusal
+from data.staging import staged
 
 MACROS = "numbers.tex"
 REPORT = "report.html"
@@ -18,7 +19,7 @@ SCRATCH = ".export-in-progress"
 
 def write_report(report: bytes, folder: Path) -> list[Path]:
     _check_places([REPORT], folder)
-    with chunks.staged(folder / REPORT) as stage:
+    with staged(folder / REPORT) as stage:
         stage.write_bytes(report)
     return [folder / REPORT]
 
@@ -26,7 +27,7 @@ def write_report(report: bytes, folder: Path) -> list[Path]:
 def write_figures(files: Files, folder: Path) -> list[Path]:
     """The macros go last, and their lock makes exports to one folder take turns."""
     _check_places([*files, MACROS], folder)
-    with chunks.staged(folder / MACROS) as stage:
+    with staged(folder / MACROS) as stage:
         stage.write_bytes(_macros(files, folder))
         outdated = _outdated(files, folder)
         _replace(files, folder)

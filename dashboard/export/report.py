@@ -41,14 +41,20 @@ def report(chosen: list[Shown], texts: bool) -> bytes:
             *(_section(question, some, texts) for question, some in groups.items()),
         ),
     ]
+    whole = joined(body)
     parts = {
         "title": joined([title]),
         "styles": stylesheet(),
         "bokeh": ";\n".join(Resources("inline", components=["bokeh"]).js_raw),
-        "body": joined(body),
+        "body": joined([whole, *(_script(*figure) for figure in whole.figures)]),
     }
     page = files("dashboard.export").joinpath("report.html").read_text("utf-8")
     return re.sub(r"\{\{ (\w+) \}\}", lambda place: parts[place[1]], page).encode()
+
+
+def _script(name: str, item: str) -> Markup:
+    inert = Markup(item.replace("<", "\\u003c"))  # so that no text in it can end the element
+    return tag("script", inert, type="application/json", id=name)
 
 
 def _question(shown: Shown) -> str:

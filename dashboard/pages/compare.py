@@ -9,6 +9,7 @@ from dashboard.figures import Card, cards
 from dashboard.figures.kit.card import LAYERS
 from dashboard.pages import filters
 from dashboard.pages.controls import TITLES, chooser, menus_of, select
+from dashboard.pages.live import Live
 from dashboard.pages.lookup import Lookup
 from dashboard.pages.markup import Markup, tag
 from dashboard.pages.pairs import Difference, Pair, SideBySide
@@ -31,7 +32,7 @@ class CompareTab(QuestionTab):
         about = "The controls above set side A. Side B is the same but for what you choose here."
         return tag("div.heading", tag("h1", "Compare"), tag("p", about))
 
-    def sections(self) -> list[Any]:
+    def sections(self) -> list[Live]:
         view, offered = self.view, comparable()
         self._other, notices = other_side(view, self.service.stores)
         if (name := view.focus.get("card", DEFAULT_CARD)) not in offered:

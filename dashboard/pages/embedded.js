@@ -1,3 +1,8 @@
+// Each Bokeh figure listens for pinch zoom and never stops, which keeps it in memory for good.
+visualViewport.addEventListener = () => {}
+// Before each stroke and label Bokeh restyles the page, to look for CSS variables that we never set.
+Bokeh.require("core/visuals/visual").VisualProperties.prototype._get_css_value = () => ""
+
 // Shows Bokeh's `json_item` as a document of its own, and returns a function that disposes of it.
 function embed(target, item) {
   const shown = Bokeh.embed.embed_item(item, target)

@@ -1,23 +1,21 @@
-// The browser's half of `History`.
-export function render({model, el}) {
+// The address bar: tells the server of each move, and takes the address that it answers with.
+function followAddress(model, el) {
   let move = 0
   let tell = () => model.send_msg({search: location.search, move: ++move})
   function go(search) {
     if (search !== location.search) history.pushState(null, "", search)
     tell()
   }
-  function write() {
-    const {search, push, move: answered} = model.address
-    if (answered !== move || search === location.search) return
-    history[push ? "pushState" : "replaceState"](null, "", search)
-  }
 
-  write()
-  model.on("address", write)
+  model.on("msg:custom", ({address}) => {
+    if (address?.move !== move || address.search === location.search) return
+    history[address.push ? "pushState" : "replaceState"](null, "", address.search)
+  })
   model.document.on_event("connection_lost", () => {
     tell = () => location.reload()
-    el.innerHTML = `<p class="notice lost" role="alert">The server is out of reach, so this page
-      no longer changes. <a href="">Load it again</a></p>`
+    if (el.parentNode.querySelector(".lost")) return
+    el.insertAdjacentHTML("afterend", `<p class="notice lost" role="alert">The server is out of
+      reach, so this page no longer changes. <a href="">Load it again</a></p>`)
   })
   addEventListener("popstate", () => tell())
   addEventListener("eps-go", ({detail}) => go(detail))
@@ -28,4 +26,5 @@ export function render({model, el}) {
     go(link.search)
     if (!link.hasAttribute("data-stay")) scrollTo(0, 0)
   })
+  tell()
 }

@@ -31,7 +31,7 @@ CHIPS = {
 class JobsTab(Tab):
     def __init__(self, service: Service, view: View, go: Go = stay) -> None:
         super().__init__(service, view, go)
-        self.layout = Live("jobs")
+        self.layout = [Live("jobs")]
         self._described: dict[Job, Markup] = {}
 
     async def refresh(self) -> None:
@@ -50,7 +50,7 @@ class JobsTab(Tab):
             "columns": tag("div.line.columns", *(tag("span", name) for name in COLUMNS)),
             **({str(id(job)): self._line(job) for job in shown} or {"nothing": nothing}),
         }
-        self.layout.show(parts, {str(id(job)): partial(queue.cancel, job) for job in live})
+        self.layout[0].show(parts, {str(id(job)): partial(queue.cancel, job) for job in live})
 
     def _load(self, live: list[Job]) -> str:
         where = "the scheduler" if self.service.scheduler else "this machine"

@@ -7,20 +7,30 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import panel as pn
 import xxhash
 
 from dashboard.figures.kit.words import NUMBER, written_columns
 
 
 class Markup(str):
-    """Text that is already safe as HTML."""
+    """Text that is already safe as HTML, with the name and the JSON of each figure placed in it."""
+
+    figures: tuple[tuple[str, str], ...] = ()
+
+
+def _holding(html: str, figures: Iterable[tuple[str, str]]) -> Markup:
+    markup = Markup(html)
+    markup.figures = tuple(figures)
+    return markup
 
 
 def joined(parts: Iterable[Any]) -> Markup:
     """None and "" are left out."""
-    kept = (part for part in parts if part is not None)
-    return Markup("".join(part if isinstance(part, Markup) else escape(str(part)) for part in kept))
+    kept = [part for part in parts if part is not None]
+    html = "".join(part if isinstance(part, Markup) else escape(str(part)) for part in kept)
+    return _holding(
+        html, (one for part in kept if isinstance(part, Markup) for one in part.figures)
+    )
 
 
 def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
@@ -32,8 +42,8 @@ def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
         for key, value in named.items()
         if value is not None
     )
-    end = "" if element == "input" else f"</{element}>"
-    return Markup(f"<{element}{written}>{joined(children)}{end}")
+    inner, end = joined(children), "" if element == "input" else f"</{element}>"
+    return _holding(f"<{element}{written}>{inner}{end}", inner.figures)
 
 
 def table(frame: pd.DataFrame) -> Markup:
@@ -59,23 +69,13 @@ def action_button(label: str, action: str, **attributes: Any) -> Markup:
 
 
 def figure_slot(item: str, height: int) -> Markup:
-    """The place in a `Live` of a figure, given as the text of Bokeh's `json_item`."""
-    inert = Markup(item.replace("<", "\\u003c"))  # so that no text in it can end the element
-    return tag(
-        "div.figure",
-        tag("script", inert, type="application/json"),
-        data_figure=xxhash.xxh3_64_hexdigest(item.encode()),
-        style=f"min-height: {height}px",
-    )
+    """The empty place of a figure, which is given as the text of Bokeh's `json_item`."""
+    name = xxhash.xxh3_64_hexdigest(item.encode())
+    slot = tag("div.figure", data_figure=name, style=f"min-height: {height}px")
+    return _holding(slot, [(name, item)])
 
 
 @cache
 def stylesheet() -> str:
     sheets = sorted(Path(__file__).parent.rglob("*.css"), key=lambda one: one.name != "style.css")
     return "".join(sheet.read_text() for sheet in sheets)
-
-
-def box(classes: str, *parts: Any) -> pn.Column:
-    """Panel objects, one beneath the other, which the style sheet knows by these classes."""
-    room = {"sizing_mode": "stretch_width", "margin": 0}
-    return pn.Column(*parts, css_classes=classes.split(), stylesheets=[stylesheet()], **room)

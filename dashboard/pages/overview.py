@@ -1,11 +1,10 @@
 """The overview: the six answers in plain sentences, and beneath them what they stand on."""
 
-from typing import Any
-
 from core.jobs.request import Request
 from dashboard.figures import Card, cards, counted
 from dashboard.figures.kit.card import LAYERS
 from dashboard.pages.lacks import lacks_of
+from dashboard.pages.live import Live
 from dashboard.pages.markup import Markup, tag
 from dashboard.pages.question import QUESTIONS, QuestionTab, cards_of
 from dashboard.pages.slots import AnswerSlot, Slot
@@ -28,7 +27,7 @@ class OverviewTab(QuestionTab):
         title = "How does the state before an answer shape the answer?"
         return tag("div.heading", tag("h1", title), tag("p", " · ".join(facts)))
 
-    def sections(self) -> list[Any]:
+    def sections(self) -> list[Live]:
         answers = [
             AnswerSlot(card, self.view, self.lookup, self._link(question))
             for question in QUESTIONS

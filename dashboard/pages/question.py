@@ -3,14 +3,13 @@
 import time
 from collections import ChainMap
 from collections.abc import Sequence
-from typing import Any
 
 from core.jobs.estimate import together
 from core.jobs.request import Request
 from dashboard.figures import Card, cards
 from dashboard.pages.live import Live
 from dashboard.pages.lookup import Lookup, compute_each
-from dashboard.pages.markup import Markup, action_button, box, tag
+from dashboard.pages.markup import Markup, action_button, tag
 from dashboard.pages.progress import cost
 from dashboard.pages.slots import Place, Slot
 from dashboard.pages.tab import Go, Tab, stay
@@ -69,7 +68,7 @@ class QuestionTab(Tab):
         self.slots: list[Slot] = []
         self._groups: list[tuple[Live, Sequence[Place | Markup]]] = []
         self._head = Live("head")
-        self.layout = box("tab", self._head, *self.sections())
+        self.layout = [self._head, *self.sections()]
         self.reads = list(dict.fromkeys([*self.reads, *(slot.card.read for slot in self.slots)]))
         self._show()
 
@@ -77,11 +76,8 @@ class QuestionTab(Tab):
         _, question, stake = QUESTIONS[self.view.tab]
         return tag("div.heading", tag("h1", question), tag("p", stake))
 
-    def sections(self) -> list[Any]:
-        return [self.grid(cards_of(self.view.tab))]
-
-    def grid(self, shown: list[Card]) -> Live:
-        return self.group("cards", self.slots_of(shown))
+    def sections(self) -> list[Live]:
+        return [self.group("cards", self.slots_of(cards_of(self.view.tab)))]
 
     def slots_of(self, shown: list[Card]) -> list[Slot]:
         return [Slot(card, self.view, self.lookup) for card in shown]

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Mapping
-from functools import partial
 from urllib.parse import parse_qsl
 
 import panel as pn
@@ -11,12 +10,11 @@ from dashboard import access
 from dashboard.pages import filters
 from dashboard.pages.ahead import Ahead
 from dashboard.pages.controls import controls
-from dashboard.pages.history import History
 from dashboard.pages.live import Live
 from dashboard.pages.lookup import explained
-from dashboard.pages.markup import Markup, box, tag
+from dashboard.pages.markup import Markup, tag
+from dashboard.pages.page import Page
 from dashboard.pages.question import QUESTIONS, QuestionTab
-from dashboard.pages.sending import send
 from dashboard.pages.settings_form import settings_form
 from dashboard.pages.tab import Tab
 from dashboard.pages.tabs import PAGES
@@ -30,32 +28,21 @@ PATIENCE_SECONDS = 0.05
 
 
 class Shell:
-    def __init__(self, service: Service, ahead: Ahead, search: str) -> None:
+    """It shows nothing until the browser says which view it is at."""
+
+    def __init__(self, service: Service, ahead: Ahead) -> None:
         self._service, self._ahead = service, ahead
         self._task: asyncio.Task[None] | None = None
         self._tab: Tab | None = None
-        self._view, self._notices = View.parse(search, service.stores)
+        self._view, self._notices = View.parse("", service.stores)
         self._filled = False
-        self._bar = Live("bar", css_classes=["top"])
-        self._controls, self._body = Live("controls"), box("body")
-        self._history = History(self._move)
-        self._history.write(self._view.search)
-        sheet = box("sheet", self._controls, self._body)
-        self.layout = box("page", self._bar, sheet, self._history)
-        self._show_bar()
-        pn.state.onload(partial(self._begin, search))
+        self._bar, self._controls = Live("bar"), Live("controls")
+        self.page = Page(self._move)
         pn.state.on_session_destroyed(lambda _: self._stop())
 
-    async def _begin(self, search: str) -> None:
-        self._move(search)
-
-    def _go(self, view: View, redraw: bool = True) -> None:
-        self._history.write(view.search, push=True)
-        if redraw:
-            self._move(view.search)
-        else:
-            self._view = view
-            self._show_controls()
+    def _go(self, view: View) -> None:
+        self.page.write(view.search, push=True)
+        self._move(view.search)
 
     def _move(self, search: str) -> None:
         self._stop()
@@ -71,7 +58,7 @@ class Shell:
             self._view, self._notices = await asyncio.to_thread(self._parsed, search)
             self._filled = False
             if search != self._view.search:
-                self._history.write(self._view.search)
+                self.page.write(self._view.search)
             tab = await self._opened(self._view)
             while True:
                 self._show_activity()
@@ -106,9 +93,8 @@ class Shell:
         return tab
 
     def _show(self, tab: Tab | None) -> None:
-        if tab is not self._tab:
-            self._tab, shown = tab, [tab.layout] if tab else []
-            send(self._body, lambda: self._body.param.update(objects=shown))
+        self._tab = tab
+        self.page.show([self._bar, self._controls, *(tab.layout if tab else ())])
         self._show_controls()
         self._show_bar()
 

@@ -1,19 +1,16 @@
 """What the page asks of a tab."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
 
 from core.jobs.request import Request
+from dashboard.pages.live import Live
 from dashboard.service import Service
 from dashboard.view import View
 
-
-class Go(Protocol):
-    def __call__(self, view: View, redraw: bool = True) -> None:
-        """Move to a view. Without `redraw` only the address changes, and the tab stays as it is."""
+Go = Callable[[View], None]  # moves to a view
 
 
-def stay(view: View, redraw: bool = True) -> None:
+def stay(view: View) -> None:
     """The `Go` of a tab that is on no page."""
 
 
@@ -21,7 +18,7 @@ class Tab:
     """Made anew for each view, on the event loop that all visitors share: so its constructor
     only builds `layout`, and reads no file."""
 
-    layout: Any
+    layout: Sequence[Live]
     reads: Sequence[str] = ()  # those whose settings the controls offer
     notices: Sequence[str] = ()  # shown above the tab, once `prepare` has run
 

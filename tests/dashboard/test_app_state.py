@@ -22,7 +22,8 @@ from dashboard.figures import cards
 from dashboard.pages.ahead import volunteer_all
 from dashboard.pages.jobs import JobsTab
 from dashboard.pages.live import Live
-from dashboard.pages.markup import Markup
+from dashboard.pages.markup import Markup, figure_slot, tag
+from dashboard.pages.page import Page
 from dashboard.pages.question import QuestionTab
 from dashboard.pages.settings_form import settings_form
 from dashboard.reproduce import command_for, python_for
@@ -52,7 +53,7 @@ def queued(service):
 def tab_of(service, *shown, **settings):
     class Chosen(QuestionTab):
         def sections(self):
-            return [self.grid(list(shown))]
+            return [self.group("cards", self.slots_of(list(shown)))]
 
     return filled(
         Chosen(service, View.of(next(iter(service.stores.values())), "q1").having(**settings))
@@ -66,7 +67,7 @@ def filled(tab):
 
 
 def press(live, label):
-    html = "".join(live.patch["html"].values())
+    html = "".join(live.parts.values())
     asyncio.run(live.act(re.search(f'data-action="([^"]+)">{label}<', html)[1]))
 
 
@@ -162,7 +163,7 @@ def test_a_long_job_offers_faster_settings_then_progress_then_cancel(monkeypatch
     asyncio.run(tab.refresh())
     assert "Queued" in slot.html and "Compute<" not in slot.html
 
-    press(filled(JobsTab(service, tab.view)).layout, "Cancel")
+    press(filled(JobsTab(service, tab.view)).layout[0], "Cancel")
     asyncio.run(tab.refresh())
     assert [job.state for job in service.queue.jobs()] == ["cancelled"]
     assert "Cancelled" in slot.html and "Compute<" in slot.html
@@ -238,14 +239,20 @@ def test_the_disk_estimate_is_near_what_the_fits_take_and_then_falls_to_nothing(
     assert estimate(request, request.study()).disk == 0
 
 
-def test_only_what_the_browser_lacks_is_sent():
-    live = Live()
+def test_only_what_the_browser_lacks_is_sent_and_a_figure_when_it_asks(monkeypatch):
+    due = []
+    monkeypatch.setattr(Page, "_send", lambda self, message: due.append(message))
+    page, live = Page(print), Live()
+    page.show([live])
     live.show({"a": Markup("1"), "b": Markup("2")})
     live.show({"a": Markup("1"), "b": Markup("3")})
-    assert live.patch["html"] == {"a": "1", "b": "3"}, "it has confirmed nothing yet"
-    live.seen = live.patch["version"]
-    live.show({"c": Markup("4"), "a": Markup("1")})
-    assert live.patch == {"version": 3, "keys": ["c", "a"], "html": {"c": "4"}}
+    assert list(due.pop()()["html"].values()) == ["1", "3"] and not due
+    live.show({"c": tag("p", figure_slot("its JSON", 9)), "a": Markup("1")})
+    (html,) = due.pop()()["html"].values()
+    assert "its JSON" not in html
+    name = re.search('data-figure="(.*?)"', html)[1]
+    asyncio.run(page._handle_msg({"figures": [name, "gone"]}))
+    assert due.pop()() == {"figures": {name: "its JSON"}}
 
 
 def test_a_full_device_is_said_plainly():

@@ -60,6 +60,7 @@ def test_the_report_opens_offline_with_names_as_text(planted_results, hostile, p
         expect(page.locator(f".card-{name} canvas").first).to_be_visible()
     expect(page.locator(".card-skew")).to_contain_text("Withheld")
     assert page.locator(".card-skew .figure, .card-skew table, .injected").count() == 0
-    item = page.locator(".card-noise-traits script").text_content()
+    name = page.locator(".card-noise-traits .figure").get_attribute("data-figure")
+    item = page.locator(f'script[id="{name}"]').text_content()
     assert "</script>" in json.dumps(json.loads(item))
     assert asked == [(tmp_path / "report.html").as_uri()]

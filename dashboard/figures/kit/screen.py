@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import holoviews as hv
-from bokeh.models import GlyphRenderer, GridBox
+from bokeh.models import CustomJS, GlyphRenderer, GridBox, Legend, Plot
 
 from dashboard.figures.kit.axes import plot_options
 from dashboard.figures.kit.card import Figure
@@ -61,10 +61,27 @@ def for_screen(figure: Figure) -> Any:
     """The Bokeh model of a figure, as wide as whatever holds it and with no legend of its own."""
     if not isinstance(figure, hv.Layout):
         whole = hv.Overlay([figure]) if isinstance(figure, hv.Element) else figure
-        return hv.render(_framed(whole, HEIGHT), backend="bokeh")
+        return _lightened(hv.render(_framed(whole, HEIGHT), backend="bokeh"))
     panels = figure.clone([(key, _framed(panel, PANEL_HEIGHT)) for key, panel in figure.items()])
     grid = hv.render(panels.opts(toolbar=None, title=""), backend="bokeh")
-    return GridBox(children=list(grid.children), cols="minmax(0, 1fr)", sizing_mode="stretch_width")
+    children = [(_lightened(frame), *place) for frame, *place in grid.children]
+    return GridBox(children=children, cols="minmax(0, 1fr)", sizing_mode="stretch_width")
+
+
+def _lightened(frame: Plot) -> Plot:
+    """Without what nobody sees, each piece of which a browser would build and lay out. A tooltip
+    is the costliest, so the hover tools join when a pointer first comes."""
+    hovers = {"bar": frame.toolbar, "tools": list(frame.tools)}
+    frame.js_on_event("mouseenter", CustomJS(args=hovers, code="bar.tools = tools", module=False))
+    frame.update(context_menu=None, title=frame.title if frame.title.text else None)
+    frame.toolbar.tools = []
+    unseen = [*frame.select(Legend), *(one for one in frame.grid if not one.grid_line_color)]
+    frame.center = [one for one in frame.center if one not in unseen]
+    for marks in frame.renderers:
+        if isinstance(marks, GlyphRenderer):  # for None, a browser would make three copies
+            same = marks.glyph
+            marks.update(selection_glyph=same, nonselection_glyph=same, muted_glyph=same)
+    return frame
 
 
 def _framed(figure: Figure, height: int) -> Figure:
@@ -93,9 +110,6 @@ def _dress(plot: Any, _: Figure) -> None:
     frame.toolbar.update(active_drag=None, active_scroll=None)
     frame.title.update(text_font=FONT, text_font_size="12px", text_color=INK)
     frame.grid.grid_line_color = FAINT if plot.show_grid else None
-    for marks in frame.renderers:
-        if isinstance(marks, GlyphRenderer):  # nothing is selected or muted, so send less
-            marks.update(selection_glyph=None, nonselection_glyph=None, muted_glyph=None)
     for axis in frame.axis:
         axis.update(
             axis_line_color=FAINT,

@@ -14,6 +14,7 @@ from dashboard.figures.kit.card import Content, drilldowns
 from dashboard.figures.one_direction import SCORES as GUARD
 from dashboard.pages import gates
 from dashboard.pages.explore.words import conditions_in
+from dashboard.pages.live import Live
 from dashboard.pages.lookup import Lookup, explained
 from dashboard.pages.markup import Markup, joined, tag
 from dashboard.pages.progress import state
@@ -70,7 +71,7 @@ class ExploreTab(QuestionTab):
     def heading(self) -> Markup:
         return tag("div.heading.explore", tag("h1", self.title), tag("div.switch", self.stake))
 
-    def sections(self) -> list[Any]:
+    def sections(self) -> list[Live]:
         return [self.group("cards explore", self.places)]
 
     def found(self, read: str, **settings: Any) -> Lookup:
