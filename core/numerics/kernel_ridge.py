@@ -11,6 +11,7 @@ from core.numerics.moments import spectrum_of
 from core.numerics.network import Network
 from core.numerics.ridge import Ridge
 from core.numerics.sample import Sample
+from core.numerics.table import Table, rows_of, spans
 
 
 @dataclass(frozen=True)
@@ -23,21 +24,21 @@ class Features:
 
     @classmethod
     def fourier(
-        cls, inputs: Array, count: int, length: float, rng: np.random.Generator
+        cls, inputs: Array | Table, count: int, length: float, rng: np.random.Generator
     ) -> "Features":
         """√(2/count) cos(u Ω + b), for Ω normal with deviation 1/ℓ and b uniform."""
-        frequencies = like(rng.standard_normal((inputs.shape[1], count)) / length, inputs)
-        phases = like(rng.uniform(0, 2 * math.pi, count), inputs)
+        frequencies = like(rng.standard_normal((inputs.shape[1], count)) / length, inputs[:0])
+        phases = like(rng.uniform(0, 2 * math.pi, count), frequencies)
         return cls(Network("cosine", frequencies, phases, None, None), math.sqrt(2 / count))
 
     @classmethod
     def nystrom(
-        cls, inputs: Array, count: int, length: float, rng: np.random.Generator
+        cls, inputs: Array | Table, count: int, length: float, rng: np.random.Generator
     ) -> "Features":
         """K(u, L) K(L, L)^-½ for `count` landmarks L among the inputs. The root is taken on the
         kernel's range, so that repeated landmarks add nothing and do no harm."""
-        xp, decay = namespace(inputs), 0.5 / length**2
-        landmarks = inputs[like(rng.permutation(len(inputs))[:count], inputs)]
+        landmarks = rows_of(inputs, rng.permutation(len(inputs))[:count])
+        xp, decay = namespace(landmarks), 0.5 / length**2
         bias = -decay * xp.sum(landmarks * landmarks, axis=1)
         layer = Network("gaussian", 2 * decay * landmarks.T, bias, None, None, decay)
         values, vectors = spectrum_of(layer.hidden(landmarks))
@@ -49,8 +50,8 @@ class Features:
     def path(self, sample: Sample) -> Ridge:
         """Minimises Σ w ‖t - features(u) a - b‖² + penalty ‖a‖², for every penalty. It takes
         features as they are, unscaled: `penalty` is the `alpha` of scikit-learn's `Ridge`."""
-        xp, total = namespace(sample.inputs), float(sample.weights.sum())
-        mean_y = sample.weights @ sample.targets / total
+        xp, total = namespace(sample.weights), float(sample.weights.sum())
+        mean_y = sum(sample.weights[at] @ sample.targets[at] for at in spans(len(sample))) / total
         sums: list[Array] = [0, 0, 0]
         for number, block in enumerate(sample.blocks()):
             root, features = xp.sqrt(block.weights)[:, None], self(block.inputs)

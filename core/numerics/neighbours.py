@@ -1,8 +1,10 @@
 """Nearest-neighbour regression."""
 
 import numpy as np
+import scipy.sparse
 
 from core.numerics.device import Array, like, squared_norms, to_numpy
+from core.numerics.table import Table, spans
 
 BLOCK_DISTANCES = 2**23
 
@@ -19,9 +21,14 @@ def nearest(queries: Array, table: Array, count: int) -> np.ndarray:
     return np.concatenate(found)
 
 
-def neighbour_sum(values: Array, neighbours: np.ndarray) -> Array:
-    """Σⱼ values[neighbours[:, j]], as (queries, m)."""
-    total = values[like(neighbours[:, 0], values)]
-    for column in neighbours.T[1:]:
-        total += values[like(column, values)]
-    return total
+def neighbour_mean(values: Table, neighbours: np.ndarray) -> Array:
+    """The mean over j of values[neighbours[:, j]], as (queries, m). Each row is read once."""
+    used, columns = np.unique(neighbours.ravel(), return_inverse=True)
+    queries = np.repeat(np.arange(len(neighbours)), neighbours.shape[1])
+    members = scipy.sparse.csr_array((np.ones(len(queries), np.float32), (queries, columns)))
+    parts = (_product(members[:, span], values[used[span]]) for span in spans(len(used)))
+    return sum(parts) / neighbours.shape[1]
+
+
+def _product(sparse: scipy.sparse.csr_array, dense: Array) -> Array:
+    return (sparse if isinstance(dense, np.ndarray) else like(sparse.toarray(), dense)) @ dense

@@ -8,9 +8,10 @@ from typing import Literal
 import numpy as np
 
 from core.numerics.descent import Adam, Descent, Gradient, descend, minibatches
-from core.numerics.device import Array, Device, namespace
+from core.numerics.device import Array, Device, like, namespace
 from core.numerics.moments import column_mean
-from core.numerics.sample import Sample, spans
+from core.numerics.sample import Sample
+from core.numerics.table import Table, spans
 
 INPUT_RATE = 0.06
 READOUT_RATE = 0.03
@@ -53,20 +54,23 @@ class Network:
     def scaled(self, factor: float) -> "Network":
         return replace(self, readout=factor * self.readout, offset=factor * self.offset)
 
-    def straightened(self, inputs: Array, rng: np.random.Generator) -> "Network":
+    def straightened(self, inputs: Table, rng: np.random.Generator) -> "Network":
         """The nearest affine function over the spread of `inputs`, and g itself if g is affine.
 
         It is fitted at mirrored pairs of points whose coordinates have random signs. At the inputs
         themselves, it would take in whatever g has memorised.
         """
-        device, xp, centre = Device.of(inputs), namespace(inputs), column_mean(inputs)
-        offsets = inputs[device.put(rng.integers(len(inputs), size=PROBES))] - centre
+        offsets = inputs[rng.integers(len(inputs), size=PROBES)]
+        device, xp = Device.of(offsets), namespace(offsets)
+        total = sum(xp.sum(block, axis=0, dtype=xp.float64) for block in inputs.blocks())
+        centre = like(total / len(inputs), offsets)
+        offsets -= centre
         offsets *= device.put(rng.choice([-1.0, 1.0], tuple(offsets.shape)))
         ahead, behind = self(centre + offsets), self(centre - offsets)
         # The coordinates are uncorrelated, so that they are well conditioned once scaled.
         size = xp.sqrt(xp.sum(offsets * offsets, axis=0))
         unit = offsets / xp.where(size > 0, size, 1.0)
-        normal = unit.T @ unit + device.eye(len(size)) * xp.finfo(inputs.dtype).eps
+        normal = unit.T @ unit + device.eye(len(size)) * xp.finfo(unit.dtype).eps
         slopes = xp.linalg.solve(normal, unit.T @ (ahead - behind) / 2)
         weight = device.eye(len(size)) / xp.where(size > 0, size, 1.0)
         return Network("linear", weight, -centre @ weight, slopes, column_mean(ahead + behind) / 2)
@@ -98,7 +102,7 @@ def train_mlp(
     train: Sample, validation: Sample, width: int, rng: np.random.Generator
 ) -> tuple[Network, Descent]:
     """Least squares from g = 0, stopped early on `validation`. Inputs have norms near 1."""
-    device, (n_inputs, n_outputs) = Device.of(train.inputs), _shape(train)
+    device, (n_inputs, n_outputs) = Device.of(train.weights), _shape(train)
     start = [
         device.put(0.5 * rng.standard_normal((n_inputs, width))),
         device.put(0.5 * rng.standard_normal(width)),
@@ -136,14 +140,15 @@ def _batch_size(sample: Sample) -> int:
 
 def _rates(sample: Sample, width: int) -> list[float]:
     """The read-out's rates follow the targets' size, so that their unit does not matter."""
-    size = float(namespace(sample.targets).mean(sample.targets**2)) ** 0.5
+    xp, blocks = namespace(sample.weights), (sample.targets[at] for at in spans(len(sample)))
+    size = (sum(len(block) * float(xp.mean(block**2)) for block in blocks) / len(sample)) ** 0.5
     readout = READOUT_RATE * size / math.sqrt(width)
     return [INPUT_RATE, INPUT_RATE / 4, readout, readout]
 
 
 def _gradient(train: Sample, rng: np.random.Generator) -> Gradient:
     """Of ½ Σ w ‖g(u) - t‖² over the next minibatch."""
-    xp, batches = namespace(train.inputs), minibatches(len(train), _batch_size(train), rng)
+    xp, batches = namespace(train.weights), minibatches(len(train), _batch_size(train), rng)
 
     def gradient(parameters: list[Array]) -> list[Array]:
         (weight, bias, readout, offset), batch = parameters, train[next(batches)]

@@ -5,38 +5,35 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from core.numerics.device import Array, like, namespace
+from core.numerics.device import Array, namespace
+from core.numerics.table import Table, rows_of, spans
 
-BLOCK_ROWS = 4096
 # A fit to in-sample residuals comes out too small, and may be enlarged by up to this factor.
 LARGEST_SCALE = 3.0
 
 
-def spans(length: int) -> Iterator[slice]:
-    """Slices that cover `length` rows, short enough that a block of features stays small."""
-    return (slice(start, start + BLOCK_ROWS) for start in range(0, length, BLOCK_ROWS))
-
-
 @dataclass(frozen=True)
 class Sample:
-    """Distinct `inputs` (n, k), the mean `targets` (n, m) of each, and their `weights` (n,)."""
+    """Distinct `inputs` (n, k), the mean `targets` (n, m) of each, and their `weights` (n,).
 
-    inputs: Array
-    targets: Array
+    Indexing gives a sample of arrays, where this one may have tables.
+    """
+
+    inputs: Array | Table
+    targets: Array | Table
     weights: Array
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     def __getitem__(self, chosen: slice | np.ndarray) -> "Sample":
-        chosen = chosen if isinstance(chosen, slice) else like(chosen, self.inputs)
-        return Sample(self.inputs[chosen], self.targets[chosen], self.weights[chosen])
+        return Sample(*(rows_of(one, chosen) for one in (self.inputs, self.targets, self.weights)))
 
     def blocks(self) -> Iterator["Sample"]:
         return (self[span] for span in spans(len(self)))
 
     def at_most(self, size: int, rng: np.random.Generator) -> "Sample":
-        return self if len(self) <= size else self[rng.permutation(len(self))[:size]]
+        return self[:] if len(self) <= size else self[rng.permutation(len(self))[:size]]
 
     def error(self, predicted: Array) -> float:
         """Σ w ‖t - s p‖² / Σ w ‖t‖², at the best scale s from 0 to `LARGEST_SCALE`: at most 1."""

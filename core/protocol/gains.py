@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from core.numerics.device import squared_norms
 from core.protocol import arms
 from core.protocol.gate import Gate
 from core.protocol.intervals import Bootstrap
-from core.protocol.predictions import held_out
+from core.protocol.predictions import bent, held_out
 from core.protocol.residuals import INPUT_COMPONENTS, OUTPUT_COMPONENTS
-from core.protocol.rungs import bends, fitted_rungs
+from core.protocol.rungs import fitted_rungs
 from core.protocol.scores import Errors
 from core.protocol.settings import STITCH
 from core.protocol.study import Study
@@ -64,13 +63,7 @@ def chosen_errors(study: Study, arm: str) -> Errors:
 
 def bent_errors(study: Study, arm: str, name: str) -> Errors:
     """The held-out errors of ridge plus any of the arm's `bends`, with no ridge product redone."""
-    ridge, inputs, bend_of = held_out(study, arm), study.inputs(arm), bends(study, arm, name)
-    parts = []
-    for fold, rows, truth, predicted in ridge.blocks():
-        distinct, inverse = inputs.distinct(rows)
-        bend = bend_of[fold](inputs.take(distinct))[study.device.put(inverse)]
-        parts.append(squared_norms(truth - predicted - bend))
-    return Errors(np.concatenate(parts), ridge.errors.sst)
+    return bent(study, arm, name).errors
 
 
 def converged(studies: list[Study], arm: str) -> np.ndarray:

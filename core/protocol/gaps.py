@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from core.numerics.device import Array, add_by, like, squared_norms, sum_by, to_numpy
+from core.numerics.device import Array, add_by, like, squared_norms, to_numpy
 from core.numerics.effects import Crossing
-from core.protocol.fits import answer_basis
+from core.numerics.table import Table
+from core.protocol.fits import answer_basis, fitted_ridge
 from core.protocol.predictions import FoldMap
 from core.protocol.residuals import Residuals
 from core.protocol.rungs import Bend, residuals_of, ridge_tasks
 from core.protocol.steps import Pieces, shared_fit
 from core.protocol.study import Study
+from core.protocol.tables import means_by, stored
 from core.protocol.tuning import Tuner
 
 
@@ -76,15 +78,16 @@ class Clouds:
 @shared_fit("jensen floor", builds_on=lambda study, _: ridge_tasks(study, "context"))
 def fitted_floor(study: Study, rung: str) -> Pieces:
     """The gaps of a rung that is tuned and fitted afresh to `linear_answers`."""
-    bends = []
-    for fold in study.each(range(len(study.split))):
+
+    def refitted(fold: int) -> Bend:
         problem = residuals_of(study, "context", fold)
-        tuned = Tuner(problem, linear_answers(problem)).tuned(rung)
-        bends.append(Bend.of(problem, tuned.networks))
-    yield "gaps", Clouds.of(study).gaps(bends)
+        return Bend.of(problem, Tuner(problem, linear_answers(problem)).tuned(rung).networks)
+
+    fitted_ridge(study, "context", False)  # before the lanes share the threads out
+    yield "gaps", Clouds.of(study).gaps(list(study.map(refitted, range(len(study.split)))))
 
 
-def linear_answers(problem: Residuals) -> Array:
+def linear_answers(problem: Residuals) -> Table:
     """Ridge's fit, plus its residuals under a random sign for each prefix and for each query.
 
     The held-out factor's effects take its groups' signs, and all else takes the other factor's.
@@ -93,18 +96,19 @@ def linear_answers(problem: Residuals) -> Array:
     and will again, so each is enlarged to leave as much as it did.
     """
     study, answers = problem.study, problem.answers
-    residuals, rng = problem.left_over(answers)[-1], study.rng("floor")
+    (residuals,), rng = problem.left_over(answers, [problem.whole]), study.rng("floor")
     parts = [residuals]
     factors = [study.rows.prefix] + ([] if study.rows.query is None else [study.rows.query])
     factors = factors if "prefix" in study.units else factors[::-1]
     codes = [np.unique(factor[problem.train], return_inverse=True)[1] for factor in factors]
     if len(codes) == 2:
-        sums = [to_numpy(sum_by(residuals, code, code.max() + 1)) for code in codes]
-        effects = like(Crossing(*codes).net_means(*sums)[codes[0]], residuals)
+        means = [to_numpy(means_by(study, residuals, code)[:]) for code in codes]
+        sums = [own * np.bincount(code)[:, None] for own, code in zip(means, codes, strict=True)]
+        effects = Table.of(study.device.put(Crossing(*codes).net_means(*sums))).only(codes[0])
         parts = [effects, residuals - effects]
     linear = answers - residuals
     for part, code in zip(parts, codes, strict=True):
-        flipped = part * like(rng.choice([-1.0, 1.0], code.max() + 1)[code, None], part)
-        if left := squared_norms(problem.left_over(flipped)[-1]).sum():
-            linear += flipped * float(np.sqrt(squared_norms(part).sum() / left))
-    return linear
+        flipped = part.scaled(rng.choice([-1.0, 1.0], code.max() + 1)[code])
+        if left := problem.left_over(flipped, [problem.whole])[0].sum_of_squares():
+            linear += flipped.scaled(np.full(len(part), (part.sum_of_squares() / left) ** 0.5))
+    return stored(study, linear.blocks(), len(linear))

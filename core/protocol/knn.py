@@ -1,74 +1,104 @@
-"""The kNN rung: the mean answer of the nearest distinct training inputs."""
+"""The kNN rung: the mean answer of the nearest distinct training inputs, of which a fold keeps at
+most `MOST_REFERENCES`. So its time grows with the rows, and not with their square."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from core.numerics.device import Array, squared_norms, sum_by
-from core.numerics.neighbours import nearest, neighbour_sum
-from core.protocol.fits import SKETCH_COLUMNS, answer_basis, answer_sketch
-from core.protocol.residuals import Encoder, along, inner_folds
+from core.numerics.device import Array, namespace, squared_norms
+from core.numerics.neighbours import nearest, neighbour_mean
+from core.numerics.table import Table, spans
+from core.protocol.fits import SKETCH_COLUMNS, answer_basis, answer_sketch, fitted_ridge
+from core.protocol.gate import Gate
+from core.protocol.residuals import Encoder, inner_folds
 from core.protocol.rungs import encoder_of, ridge_tasks
-from core.protocol.states import batches
 from core.protocol.steps import Pieces, shared_fit
 from core.protocol.study import Study
+from core.protocol.tables import means_by, transformed
 
 NEIGHBOURS = (1, 2, 3, 5, 8, 12, 20, 32, 50, 80, 128)
 VALIDATION_ROWS = 512
+MOST_REFERENCES = 2**15
 
 
-def _encoded(study: Study, arm: str, encoder: Encoder, rows: np.ndarray) -> Array:
-    inputs = study.inputs(arm)
-    parts = [encoder(inputs.take(batch)) for batch in batches(rows, inputs.dim)]
-    return study.device.xp.concat(parts)
+@dataclass(frozen=True)
+class References:
+    """The training `rows` that a fold's kNN rests on, and each one's `entry` among their `encoded`
+    distinct inputs."""
+
+    encoder: Encoder
+    rows: np.ndarray
+    entry: np.ndarray
+    encoded: Table
+
+    @classmethod
+    def of(cls, study: Study, arm: str, fold: int) -> "References":
+        """All of them, or all the rows of a seeded, uniform sample of the distinct inputs."""
+        inputs, train = study.inputs(arm), study.split.train[fold]
+        distinct, entry = inputs.distinct(train)
+        rows = train[study.rng("references").permutation(len(distinct))[entry] < MOST_REFERENCES]
+        (distinct, entry), encoder = inputs.distinct(rows), encoder_of(study, arm, fold)
+        return cls(encoder, rows, entry, transformed(study, inputs, distinct, encoder))
 
 
-@shared_fit("neighbours", builds_on=ridge_tasks)
+def reference_gates(studies: Sequence[Study], arm: str) -> list[Gate]:
+    """A caution if any fold of these studies keeps only a sample of its inputs."""
+    trains = ((study.inputs(arm), train) for study in studies for train in study.split.train)
+    most = max(len(inputs.distinct(train)[0]) for inputs, train in trains)
+    if most <= MOST_REFERENCES:
+        return []
+    sentence = (
+        f"kNN searches a seeded sample of {MOST_REFERENCES:,} of a fold's distinct training "
+        f"inputs, which number up to {most:,}. Quote its score as that of so many inputs."
+    )
+    return [Gate("kNN references", "caution", MOST_REFERENCES / most, sentence, arm)]
+
+
+@shared_fit("neighbours", builds_on=ridge_tasks, version=2)
 def fitted_neighbours(study: Study, arm: str) -> Pieces:
-    """Each fold's number of neighbours, chosen on inner folds."""
-    for fold in study.each(range(len(study.split))):
-        yield "count", np.array([_best_count(study, arm, fold)])
+    """Each fold's number of neighbours, chosen on inner folds of its references."""
+    fitted_ridge(study, arm, False)  # before the lanes share the threads out
+    counts = study.map(partial(_best_count, study, arm), range(len(study.split)))
+    yield "count", np.array(list(counts))
 
 
 def _best_count(study: Study, arm: str, fold: int) -> int:
-    device, train = study.device, study.split.train[fold]
-    distinct, entry = study.inputs(arm).distinct(train)
-    encoded = _encoded(study, arm, encoder_of(study, arm, fold), distinct)
+    known, errors = References.of(study, arm, fold), np.zeros(len(NEIGHBOURS))
     sketch = answer_sketch(study, answer_basis(study, fold), SKETCH_COLUMNS, "neighbours")
-    answers, errors = along(study.answers, train, sketch.T), np.zeros(len(NEIGHBOURS))
-    for part, held in inner_folds(study, train):
+    answers = transformed(study, study.answers, known.rows, lambda y: y @ sketch)
+    for part, held in inner_folds(study, known.rows):
         held = study.rng("validation").permutation(held)[:VALIDATION_ROWS]
-        present, codes, counts = np.unique(entry[part], return_inverse=True, return_counts=True)
-        means = sum_by(answers[device.put(part)], codes, len(present))
-        means /= device.put(counts[:, None].astype(float))
-        queries, table = (encoded[device.put(at)] for at in (entry[held], present))
-        near = nearest(queries, table, min(NEIGHBOURS[-1], len(present)))
+        means = means_by(study, answers.only(part), known.entry[part])
+        queries, table = (
+            known.encoded[at] for at in (known.entry[held], np.unique(known.entry[part]))
+        )
+        near = nearest(queries, table, min(NEIGHBOURS[-1], len(table)))
         for index, count in enumerate(NEIGHBOURS):
-            predicted = neighbour_sum(means, near[:, :count]) / min(count, len(present))
-            errors[index] += squared_norms(answers[device.put(held)] - predicted).sum()
-    return min(NEIGHBOURS[int(np.argmin(errors))], len(distinct))
+            predicted = neighbour_mean(means, near[:, :count])
+            errors[index] += squared_norms(answers[held] - predicted).sum()
+    return min(NEIGHBOURS[int(np.argmin(errors))], len(known.encoded))
 
 
-def _predict(study: Study, arm: str, fold: int, count: int, x: Array) -> Array:
-    train, encoder = study.split.train[fold], encoder_of(study, arm, fold)
-    distinct, entry = study.inputs(arm).distinct(train)
-    near = nearest(encoder(x), _encoded(study, arm, encoder, distinct), count)
-    # Neighbours overlap, so that a run of queries meets far fewer than `count` answers each.
-    runs = batches(near, max(1, count // 8) * study.store.dim)
-    return study.device.xp.concat([_mean_answers(study, train, entry, run) for run in runs])
+class NeighbourMaps(Sequence[Callable[[Array], Array]]):
+    """Each fold's map, made on access, since it holds its references."""
 
+    def __init__(self, study: Study, arm: str) -> None:
+        self._study, self._arm, self._counts = study, arm, fitted_neighbours(study, arm)["count"]
 
-def _mean_answers(study: Study, train: np.ndarray, entry: np.ndarray, near: np.ndarray) -> Array:
-    """Per row of `near`, the mean over those distinct inputs of their mean answers."""
-    used, compact = np.unique(near, return_inverse=True)
-    codes = np.zeros(study.store.n_rows, int)
-    codes[train] = np.searchsorted(used, entry)
-    means = study.answers.sum_by(train[np.isin(entry, used)], codes, len(used))
-    means /= study.device.put(np.bincount(entry)[used, None].astype(float))
-    return neighbour_sum(means, compact.reshape(near.shape)) / near.shape[1]
+    def __len__(self) -> int:
+        return len(self._counts)
 
+    def __getitem__(self, fold: Any) -> Any:
+        study, count = self._study, int(self._counts[fold])
+        known = References.of(study, self._arm, fold)
+        answers = Table(study.answers.shape, study.answers.take).only(known.rows)
+        means, table = means_by(study, answers, known.entry), known.encoded[:]
 
-def neighbour_maps(study: Study, arm: str) -> list[Callable[[Array], Array]]:
-    counts = fitted_neighbours(study, arm)["count"]
-    return [partial(_predict, study, arm, fold, int(count)) for fold, count in enumerate(counts)]
+        def predict(x: Array) -> Array:
+            near = (nearest(known.encoder(x[span]), table, count) for span in spans(len(x)))
+            return namespace(x).concat([neighbour_mean(means, own) for own in near])
+
+        return predict

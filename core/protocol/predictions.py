@@ -1,8 +1,9 @@
-"""Each arm's out-of-fold maps, and their held-out predictions, computed once for every read."""
+"""Each arm's out-of-fold maps, and their held-out predictions and errors."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import Self
 
 import numpy as np
 
@@ -10,17 +11,22 @@ from core.numerics.device import Array
 from core.protocol.arms import Inputs
 from core.protocol.fits import ridge_fits
 from core.protocol.imported import has_new_rows, imported_rule, overlap_gate
-from core.protocol.knn import fitted_neighbours, neighbour_maps
-from core.protocol.rungs import curved_maps, fitted_rungs, ridge_tasks
+from core.protocol.knn import NeighbourMaps, fitted_neighbours
+from core.protocol.rungs import bends, curved_maps, fitted_rungs, ridge_tasks
 from core.protocol.scores import Errors, HeldOut
+from core.protocol.settings import FITTED, Settings
 from core.protocol.states import batches
 from core.protocol.steps import Pieces, SharedFit, Task, shared_fit
 from core.protocol.study import Study
 from core.protocol.tuning import CURVED_RUNGS
-from data import Refusal
+from data import Refusal, Store
 
 # From the centred coordinates of an arm's `Inputs` to those of `Study.answers`.
 FoldMap = Callable[[Array], Array]
+# From some store rows to their predicted answers.
+RowMap = Callable[[np.ndarray], Array]
+# Predictions are as large as the answers. These cost little to make again, and are not cached.
+UNCACHED = ("identity", "knn")
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ def _task_of(fit: SharedFit, study: Study, arm: str) -> list[Task]:
 
 MAP_KINDS = {
     "identity": MapKind(identity_maps, ridge_tasks),
-    "knn": MapKind(neighbour_maps, partial(_task_of, fitted_neighbours)),
+    "knn": MapKind(NeighbourMaps, partial(_task_of, fitted_neighbours)),
     "ridge": MapKind(ridge_fits, ridge_tasks),
     **{
         rung: MapKind(partial(curved_maps, rung), partial(_task_of, fitted_rungs))
@@ -75,17 +81,12 @@ def applied(
     study: Study, inputs: Inputs, map_of: Callable[[int], FoldMap], whole: bool = False
 ) -> HeldOut:
     """Any per-fold maps applied to any inputs, with nothing cached."""
+    return HeldOut(study, lambda fold: partial(_at_rows, study, inputs, map_of(fold)), whole)
 
-    def predict(fold: int) -> Callable[[np.ndarray], Array]:
-        fold_map = map_of(fold)
 
-        def of_rows(rows: np.ndarray) -> Array:
-            distinct, inverse = inputs.distinct(rows)
-            return fold_map(inputs.take(distinct))[study.device.put(inverse)]
-
-        return of_rows
-
-    return HeldOut(study, predict, whole)
+def _at_rows(study: Study, inputs: Inputs, fold_map: FoldMap, rows: np.ndarray) -> Array:
+    distinct, inverse = inputs.distinct(rows)
+    return fold_map(inputs.take(distinct))[study.device.put(inverse)]
 
 
 @shared_fit("predictions", builds_on=lambda study, arm, kind: map_kind(kind).tasks(study, arm))
@@ -107,17 +108,47 @@ def predicted(study: Study, arm: str, kind: str) -> Pieces:
     yield "index", index
 
 
-def _from_cache(study: Study, arm: str, kind: str) -> HeldOut:
+def _from_cache(study: Study, arm: str, kind: str) -> RowMap:
     arrays = predicted(study, arm, kind)
+    return lambda rows: study.device.put(arrays["values"][arrays["index"][rows]])
+
+
+def bent(study: Study, arm: str, name: str) -> HeldOut:
+    """Ridge's cached predictions, plus any of the arm's `bends`."""
+    ridge, inputs = _from_cache(study, arm, "ridge"), study.inputs(arm)
+    bend_of = bends(study, arm, name)
     return HeldOut(
-        _scoring(study, kind),
-        lambda _: lambda rows: study.device.put(arrays["values"][arrays["index"][rows]]),
+        study, lambda fold: lambda rows: ridge(rows) + _at_rows(study, inputs, bend_of[fold], rows)
     )
 
 
-@shared_fit("errors", builds_on=lambda study, arm, kind: [predicted.task(study, arm, kind)])
+def _predictions(study: Study, arm: str, kind: str) -> HeldOut:
+    if kind in CURVED_RUNGS:
+        return bent(study, arm, kind)
+    if kind in UNCACHED:
+        return applied(study, study.inputs(arm), map_kind(kind).maps(study, arm).__getitem__)
+    cached = _from_cache(study, arm, kind)
+    return HeldOut(_scoring(study, kind), lambda _: cached)
+
+
+def _before_errors(study: Study, arm: str, kind: str) -> list[Task]:
+    cached = [predicted.task(study, arm, "ridge" if kind in CURVED_RUNGS else kind)]
+    return [*map_kind(kind).tasks(study, arm), *([] if kind in UNCACHED else cached)]
+
+
+class ScoredRows(Settings):
+    """An imported `map` or `operator` leaves fewer rows to score, and so belongs in the key."""
+
+    map: str = "ridge"
+    operator: str = FITTED
+
+    def fitted_to(self, store: Store) -> Self:
+        return self.model_copy(update={"map": self.imported_map or "ridge", "operator": FITTED})
+
+
+@shared_fit("errors", settings=ScoredRows, builds_on=_before_errors)
 def scored(study: Study, arm: str, kind: str) -> Pieces:
-    yield from vars(_from_cache(study, arm, kind).errors).items()
+    yield from vars(_predictions(study, arm, kind).errors).items()
 
 
 def held_out(study: Study, arm: str, kind: str = "ridge") -> HeldOut:
@@ -129,9 +160,8 @@ def held_out(study: Study, arm: str, kind: str = "ridge") -> HeldOut:
     if kind not in MAP_KINDS and scoring.can_split and not has_new_rows(scoring):
         raise Refusal(overlap_gate(scoring, "fail").sentence)
     errors = Errors(**scored(study, arm, kind))
-    found = _from_cache(study, arm, kind)
-    if len(errors.sse) == len(found.rows):  # else they are worked out again, on the fewer rows
-        found.errors = errors
+    found = _predictions(study, arm, kind)
+    found.errors = errors
     return found
 
 

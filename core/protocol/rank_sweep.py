@@ -1,6 +1,7 @@
 """The bilinear model at every rank, in each of the study's folds: a shared fit."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -9,10 +10,11 @@ from core.numerics.device import Array, squared_norms, to_numpy
 from core.numerics.ridge import Ridge
 from core.protocol.fits import answer_basis, fitted_ridge, ridge_fits
 from core.protocol.folds import HELD_OUT, oversized
-from core.protocol.residuals import Regression, along, inner_folds, residual_directions
+from core.protocol.residuals import OUTPUT_COMPONENTS, Regression, inner_folds, residual_directions
 from core.protocol.settings import STITCH
 from core.protocol.steps import Pieces, shared_fit
 from core.protocol.study import Study
+from core.protocol.tables import is_small, transformed
 from core.protocol.tuning import SEEDS
 from data import Refusal
 
@@ -58,7 +60,8 @@ class Fold:
             *(self._factor(side, block, both) for side, block in enumerate(blocks)), strict=True
         )
         self.outputs = self._single(outputs)
-        cells = Cells(factors, codes, self._single(along(study.answers, both, outputs)))
+        answers = transformed(study, study.answers, both, lambda y: y @ outputs.T)
+        cells = Cells(factors, codes, self._single(answers[:]))
         self.train, self.test = map(cells.only, np.split(np.arange(len(both)), [len(self.rows)]))
         weights = (
             self.stitch.cross @ outputs.T / (self.stitch.spectrum + self.stitch.penalty)[:, None]
@@ -167,16 +170,23 @@ def swept_ranks(study: Study) -> Pieces:
     """`saved` (scored row, rank, seed) is the squared error that the channels take off that of the
     stitch's ridge map. `live` and `converged` are per (fold, rank, seed), and `decay` per fold.
     `directions-<fold>-<rank>` and `summary-<fold>-<rank>` describe the first seed's channels."""
-    for index in study.each(range(len(study.split))):
-        fold = Fold(study, index)
-        first = FIRST_DECAY * len(fold.train) ** (-2 / 3)
-        decay, problem = _chosen_decay(study, fold, first), fold.problem(fold.train)
-        by_seed = [_at_each_rank(study, problem, first, decay, s) for s in range(n_seeds(study))]
-        by_rank = list(zip(*by_seed, strict=True))
-        yield "saved", np.stack([fold.saved(problem, fits) for fits in by_seed], axis=2)
-        yield "live", np.array([[[fit.rank for fit in fits] for fits in by_rank]])
-        yield "converged", np.array([[[fit.converged for fit in fits] for fits in by_rank]])
-        yield "decay", np.array([decay])
-        for rank, channels in zip(RANKS, by_seed[0], strict=True):
-            yield f"directions-{index}-{rank}", fold.directions(channels)
-            yield f"summary-{index}-{rank}", _summary(problem, channels)
+    fitted_ridge(study, STITCH, False)  # before the lanes share the threads out
+    folds = range(len(study.split))
+    if is_small(study, (study.store.n_rows, OUTPUT_COMPONENTS)):  # a fold holds its rows' answers
+        return chain.from_iterable(study.map(lambda index: list(_swept(study, index)), folds))
+    return chain.from_iterable(_swept(study, index) for index in study.each(folds))
+
+
+def _swept(study: Study, index: int) -> Pieces:
+    fold = Fold(study, index)
+    first = FIRST_DECAY * len(fold.train) ** (-2 / 3)
+    decay, problem = _chosen_decay(study, fold, first), fold.problem(fold.train)
+    by_seed = [_at_each_rank(study, problem, first, decay, s) for s in range(n_seeds(study))]
+    by_rank = list(zip(*by_seed, strict=True))
+    yield "saved", np.stack([fold.saved(problem, fits) for fits in by_seed], axis=2)
+    yield "live", np.array([[[fit.rank for fit in fits] for fits in by_rank]])
+    yield "converged", np.array([[[fit.converged for fit in fits] for fits in by_rank]])
+    yield "decay", np.array([decay])
+    for rank, channels in zip(RANKS, by_seed[0], strict=True):
+        yield f"directions-{index}-{rank}", fold.directions(channels)
+        yield f"summary-{index}-{rank}", _summary(problem, channels)

@@ -2,18 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from core.numerics.device import Array, like, namespace, squared_norms, sum_by, to_numpy
+from core.numerics.device import Array, like, namespace, squared_norms, to_numpy
+from core.numerics.lapack import solve
 from core.numerics.moments import spectrum_of
+from core.numerics.network import Network
 from core.numerics.ridge import Ridge
 from core.numerics.sample import Sample
 from core.numerics.singular import qr
+from core.numerics.table import Table
 from core.protocol.arms import Inputs
-from core.protocol.folds import grouped_split
+from core.protocol.fits import coordinates
+from core.protocol.folds import disjoint_parts, grouped_split
 from core.protocol.states import States, batches
 from core.protocol.study import Study
+from core.protocol.tables import is_small, means_by, stored, transformed
 from data import Refusal
 
 INPUT_COMPONENTS = 256
@@ -93,12 +99,6 @@ class Regression:
     basis: Array | None = None
 
 
-def along(targets: States | Inputs, rows: np.ndarray, directions: Array) -> Array:
-    """These rows' targets (rows, m) along (m, d) directions."""
-    parts = [targets.take(batch) @ directions.T for batch in batches(rows, targets.dim)]
-    return namespace(directions).concat(parts)
-
-
 def residual_directions(study: Study, linear: Regression) -> Array:
     """(m, d) orthonormal rows that hold most of the training residuals, within the basis."""
     device, rng, basis = study.device, study.rng("residual directions"), linear.basis
@@ -127,90 +127,125 @@ class Residuals:
     """
 
     def __init__(self, study: Study, linear: Regression, encoder: Encoder) -> None:
-        xp, fit, train = study.device.xp, linear.fit, linear.train
+        fit, train = linear.fit, linear.train
         self.study, self.inputs, self.fit, self.train = study, linear.inputs, fit, train
         self.encoder, self.outputs = encoder, residual_directions(study, linear)
-        self.answers = along(linear.targets, train, self.outputs)
-        self.answers -= fit.mean_y @ self.outputs.T
+        along, centre = self.outputs.T, fit.mean_y @ self.outputs.T
+        self.answers = transformed(study, linear.targets, train, lambda y: y @ along - centre)
         self.distinct, self.entry = self.inputs.distinct(train)
-        self.encoded = xp.concat([encoder(x + fit.mean_x) for _, x in self._blocks()])
+        self.encoded = transformed(study, self.inputs, self.distinct, encoder)
         folds = inner_folds(study, train)
         self.held = [held for _, held in folds]
         self.parts = [*(part for part, _ in folds), np.arange(len(train))]
-        counts = [np.bincount(self.entry[at], minlength=len(self.distinct)) for at in self.parts]
-        self.counts = study.device.put(np.stack(counts, axis=1).astype(float))
-        # In these coordinates, with the intercept's, the normal matrix of all rows is I.
-        self._loadings = fit.loadings / xp.sqrt(fit.spectrum + fit.penalty)
+        self.whole = len(folds)  # the part that has all of the rows
+        n_distinct = len(self.distinct)
+        self._counts = [np.bincount(self.entry[at], minlength=n_distinct) for at in self.parts]
+        # With the fit's coordinates so scaled, and the intercept's, all rows' normal matrix is I.
+        self._scales = (fit.spectrum + fit.penalty) ** -0.5
         self._inverses = self._inner_inverses()
 
-    def left_over(self, answers: Array) -> list[Array]:
-        """Per part, every row's residual (rows, m) after that part's ridge fit to `answers`."""
-        means = [self._means(answers, part)[1] for part in self.parts]
-        entry = like(self.entry, answers)
-        return [answers - fitted[entry] for fitted in self.smoothed(means)]
+    def left_over(self, answers: Table, parts: Sequence[int]) -> list[Table]:
+        """For each of these parts, every row's residual after its ridge fit to `answers`."""
+        xp, width = self.study.device.xp, len(self.outputs)
+        fits = self.ridge([self._by_input(answers, part) for part in parts], parts)
+        linear, offset = (xp.concat(half, axis=-1) for half in zip(*fits, strict=True))
+        blocks = (x @ linear + offset for _, x in self._blocks(len(offset)))
+        fitted = stored(self.study, blocks, len(self.distinct)).only(self.entry)
 
-    def smoothed(self, values: Sequence[Array]) -> list[Array]:
-        """Per part in turn, the ridge fit to its `values` (distinct, m), at each distinct input."""
-        xp = self.study.device.xp
-        linear, offset = (
-            xp.concat(half, axis=-1) for half in zip(*self.ridge(values), strict=True)
-        )
-        fitted, width = (
-            xp.concat([x @ linear + offset for _, x in self._blocks()]),
-            values[0].shape[1],
-        )
-        return [fitted[:, part * width : (part + 1) * width] for part in range(len(values))]
+        def own(index: int, block: Array) -> Array:
+            return block[:, index * width : (index + 1) * width]
 
-    def ridge(
-        self, values: Sequence[Array], parts: Sequence[int] = ()
-    ) -> list[tuple[Array, Array]]:
-        """(linear, offset) of the fit (x - x̄) linear + offset to each of `values` on its part."""
-        xp, parts = self.study.device.xp, parts or range(len(values))
-        weighted = xp.concat(
-            [value * self.counts[:, part, None] for value, part in zip(values, parts, strict=True)],
-            axis=1,
+        return [answers - fitted.through(partial(own, at), width) for at in range(len(parts))]
+
+    def values_of(self, network: Network) -> Table:
+        """At each distinct input."""
+        put = self.study.device.put
+        return self.encoded.through(
+            lambda encoded: put(network(like(encoded, network.weight))), len(self.outputs)
         )
-        products = self._loadings.T @ sum(x.T @ weighted[span] for span, x in self._blocks())
-        products = xp.concat([products, xp.sum(weighted, axis=0)[None] / len(self.train) ** 0.5])
-        width, fits = values[0].shape[1], []
+
+    def bent(self, networks: Sequence[Network]) -> list[Table]:
+        """Per inner fold in turn, its network less its ridge fit to that network, at every row."""
+        values = [self.values_of(network) for network in networks]
+
+        def bend(value: Table, linear: Array, offset: Array, at: np.ndarray) -> Array:
+            entries, inverse = np.unique(self.entry[at], return_inverse=True)
+            bent = value[entries] - (self._centred(entries) @ linear + offset)
+            return bent[like(inverse, bent)]
+
+        fits = zip(values, self.ridge(values, range(len(values))), strict=True)
+        return [Table(self.answers.shape, partial(bend, value, *fit)) for value, fit in fits]
+
+    def ridge(self, values: Sequence[Table], parts: Sequence[int]) -> list[tuple[Array, Array]]:
+        """(linear, offset) of the fit (x - x̄) linear + offset to each of `values` (distinct, m),
+        on its part. One pass over the inputs serves them all."""
+        device, xp, width = self.study.device, self.study.device.xp, len(self.outputs)
+        counted = [
+            one.scaled(1.0 * self._counts[at]) for one, at in zip(values, parts, strict=True)
+        ]
+        sums = device.zeros(self.inputs.dim + 1, len(values) * width)
+        for entries, x in self._blocks(sums.shape[1]):
+            weighted = xp.concat([one[entries] for one in counted], axis=1)
+            sums[:-1] += x.T @ weighted
+            sums[-1] += xp.sum(weighted, axis=0)
+        scales, intercept = self._scales[:, None], len(self.train) ** -0.5
+        products = xp.concat([scales * (self.fit.loadings.T @ sums[:-1]), intercept * sums[-1:]])
+        fits = []
         for index, part in enumerate(parts):
             solved = products[:, index * width : (index + 1) * width]
-            solved = self._inverses[part] @ solved if part < len(self.held) else solved
-            fits.append((self._loadings @ solved[:-1], solved[-1] / len(self.train) ** 0.5))
+            solved = solved if part == self.whole else self._inverses[part] @ solved
+            fits.append((self.fit.loadings @ (scales * solved[:-1]), intercept * solved[-1]))
         return fits
 
-    def sample(self, residuals: Array, positions: np.ndarray) -> Sample:
+    def sample(self, residuals: Table, positions: np.ndarray) -> Sample:
         """These rows' residuals, with each distinct input once, in float32."""
-        counts, means = self._means(residuals, positions)
-        present = np.flatnonzero(counts)
-        weights = np.minimum(counts[present] / np.median(counts[present]), HEAVIEST)
-        single, at = self.study.device.at("float32"), like(present, means)
-        return Sample(*map(single.put, (self.encoded[at], means[at], weights / weights.mean())))
+        present, counts = np.unique(self.entry[positions], return_counts=True)
+        means = means_by(self.study, residuals.only(positions), self.entry[positions])
+        weights = np.minimum(counts / np.median(counts), HEAVIEST)
+        single = self.study.device.at("float32").put
+        tables = (one.through(single, one.shape[1]) for one in (self.encoded.only(present), means))
+        inputs, targets = (one[:] if is_small(self.study, one.shape) else one for one in tables)
+        return Sample(inputs, targets, single(weights / weights.mean()))
 
-    def _means(self, values: Array, positions: np.ndarray) -> tuple[np.ndarray, Array]:
-        entry = self.entry[positions]
-        counts = np.bincount(entry, minlength=len(self.distinct))
-        sums = sum_by(values[like(positions, values)], entry, len(self.distinct))
-        return counts, sums / like(np.maximum(counts, 1.0)[:, None], sums)
+    def _by_input(self, values: Table, part: int) -> Table:
+        """The mean over the part's rows, per distinct input. One that it lacks has another's."""
+        positions = self.parts[part]
+        means = means_by(self.study, values.only(positions), self.entry[positions])
+        return means.only((np.cumsum(self._counts[part] > 0) - 1).clip(min=0))
 
-    def _blocks(self) -> Iterator[tuple[slice, Array]]:
-        """(a span of the distinct inputs, those inputs less their mean)."""
-        start = 0
-        for rows in batches(self.distinct, self.inputs.dim):
-            x = self.inputs.take(rows)
-            x -= self.fit.mean_x
-            yield slice(start, start := start + len(rows)), x
+    def _centred(self, entries: np.ndarray) -> Array:
+        x = self.inputs.take(self.distinct[entries])
+        x -= self.fit.mean_x
+        return x
+
+    def _blocks(self, beside: int) -> Iterator[tuple[np.ndarray, Array]]:
+        """(some distinct inputs, their centred values), with room for so many values `beside`."""
+        runs = batches(np.arange(len(self.distinct)), self.inputs.dim + beside)
+        return ((entries, self._centred(entries)) for entries in runs)
 
     def _inner_inverses(self) -> list[Array]:
+        """Of the inner folds' normal matrices. Rows that several train on are multiplied once."""
+        if not self.held:
+            return []
         device, fit = self.study.device, self.fit
-        xp, size = device.xp, len(fit.spectrum) + 1
-        penalties = xp.concat([fit.penalty / (fit.spectrum + fit.penalty), device.zeros(1)])
-        normals = [device.eye(size) * penalties for _ in self.held]
-        for span, x in self._blocks():
-            intercept = device.zeros(len(x), 1) + len(self.train) ** -0.5
-            design = xp.concat([x @ self._loadings, intercept], axis=1)
-            for part, normal in enumerate(normals):
-                counts = self.counts[span, part]
-                weighted = design[counts > 0] * xp.sqrt(counts[counts > 0])[:, None]
-                normal += weighted.T @ weighted
-        return [xp.linalg.inv(normal) for normal in normals]
+        penalties = device.xp.concat([fit.penalty * self._scales**2, device.zeros(1)])
+        normals = [device.eye(len(penalties)) * penalties for _ in self.held]
+        shares, makeup = disjoint_parts(tuple(self.parts[: self.whole]))
+        for index, share in enumerate(shares):
+            for design in self._designs(share):
+                product = design.T @ design
+                for normal, indices in zip(normals, makeup, strict=True):
+                    if index in indices:
+                        normal += product
+        return [solve(normals.pop(0), device.eye(len(penalties))) for _ in self.held]
+
+    def _designs(self, positions: np.ndarray) -> Iterator[Array]:
+        """Blocks of these rows' design matrix, with each distinct input once, and weighted."""
+        device = self.study.device
+        entries, counts = np.unique(self.entry[positions], return_counts=True)
+        for run in batches(np.arange(len(entries)), self.inputs.dim):
+            scaled = coordinates(self.fit, self.inputs, self.distinct[entries[run]]) * self._scales
+            intercept = device.zeros(len(run), 1) + len(self.train) ** -0.5
+            design = device.xp.concat([scaled, intercept], axis=1)
+            design *= device.put(np.sqrt(counts[run, None]))
+            yield design

@@ -1,8 +1,9 @@
 """The nonlinear rungs of each arm, fitted once per fold and shared by every read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -53,13 +54,23 @@ class Bend:
     @classmethod
     def of(cls, problem: Residuals, networks: Sequence[Network]) -> "Bend":
         """The bend of the networks' mean."""
-        device, encoder = problem.study.device, problem.encoder
-        if not networks:
-            refit = Refit(encoder.projection[:, :0], device.zeros(0), problem.outputs[:0])
-            return cls(encoder, Network.zero(device, problem.encoded.shape[1], 0), refit)
-        network = Network.mean_of(networks).on(device)
-        (fit,) = problem.ridge([network(problem.encoded)], [len(problem.held)])
-        return cls(encoder, network, Refit(*fit, problem.outputs))
+        return cls.several(problem, {"": networks})[""]
+
+    @classmethod
+    def several(
+        cls, problem: Residuals, networks: Mapping[str, Sequence[Network]]
+    ) -> dict[str, "Bend"]:
+        """`of` each entry, from one pass over the inputs."""
+        device, encoder, outputs = problem.study.device, problem.encoder, problem.outputs
+        zero = Network.zero(device, problem.encoded.shape[1], 0)
+        flat = cls(encoder, zero, Refit(encoder.projection[:, :0], device.zeros(0), outputs[:0]))
+        means = {name: Network.mean_of(own).on(device) for name, own in networks.items() if own}
+        values = [problem.values_of(network) for network in means.values()]
+        fits = problem.ridge(values, [problem.whole] * len(values)) if values else []
+        return dict.fromkeys(networks, flat) | {
+            name: cls(encoder, network, Refit(*fit, outputs))
+            for (name, network), fit in zip(means.items(), fits, strict=True)
+        }
 
 
 def encoder_of(study: Study, arm: str, fold: int) -> Encoder:
@@ -82,28 +93,28 @@ def ridge_tasks(study: Study, arm: str) -> list[Task]:
 def fitted_rungs(study: Study, arm: str) -> Pieces:
     """Each fold's bends; per (fold, rung) the `inner_gain` and whether it `converged`; and per
     fold whether it had groups enough to be `tunable`."""
-    return packed(_fitted_folds(study, arm), apart=("inner_gain", "converged", "tunable"))
+    fitted_ridge(study, arm, False)  # before the lanes share the threads out
+    folds = study.map(lambda fold: list(_fitted_fold(study, arm, fold)), range(len(study.split)))
+    return packed(chain.from_iterable(folds), apart=("inner_gain", "converged", "tunable"))
 
 
-def _fitted_folds(study: Study, arm: str) -> Pieces:
-    for fold in study.each(range(len(study.split))):
-        problem = residuals_of(study, arm, fold)
-        tuner = Tuner(problem, problem.answers)
-        tuned = {rung: tuner.tuned(rung) for rung in CURVED_RUNGS}
-        networks = {rung: found.networks for rung, found in tuned.items()}
-        networks |= {name: networks["mlp"][seed : seed + 1] for seed, name in enumerate(SEED_NAMES)}
-        networks[STRAIGHTENED] = [
-            g.on(study.device).straightened(problem.encoded, study.rng("probes"))
-            for g in max(tuned.values(), key=lambda found: found.inner_gain).networks
-        ]
-        yield from _named("encoder", pieces_of(fold, problem.encoder))
-        for name, members in networks.items():
-            bend = Bend.of(problem, members)
-            yield from _named(f"{name}-network", pieces_of(fold, bend.network))
-            yield from _named(f"{name}-refit", pieces_of(fold, bend.refit))
-        yield "inner_gain", np.array([[found.inner_gain for found in tuned.values()]])
-        yield "converged", np.array([[found.converged for found in tuned.values()]])
-        yield "tunable", np.array([bool(problem.held)])
+def _fitted_fold(study: Study, arm: str, fold: int) -> Pieces:
+    problem = residuals_of(study, arm, fold)
+    tuner = Tuner(problem, problem.answers)
+    tuned = {rung: tuner.tuned(rung) for rung in CURVED_RUNGS}
+    networks = {rung: found.networks for rung, found in tuned.items()}
+    networks |= {name: networks["mlp"][seed : seed + 1] for seed, name in enumerate(SEED_NAMES)}
+    networks[STRAIGHTENED] = [
+        g.on(study.device).straightened(problem.encoded, study.rng("probes"))
+        for g in max(tuned.values(), key=lambda found: found.inner_gain).networks
+    ]
+    yield from _named("encoder", pieces_of(fold, problem.encoder))
+    for name, bend in Bend.several(problem, networks).items():
+        yield from _named(f"{name}-network", pieces_of(fold, bend.network))
+        yield from _named(f"{name}-refit", pieces_of(fold, bend.refit))
+    yield "inner_gain", np.array([[found.inner_gain for found in tuned.values()]])
+    yield "converged", np.array([[found.converged for found in tuned.values()]])
+    yield "tunable", np.array([bool(problem.held)])
 
 
 def _named(name: str, pieces: Pieces) -> Pieces:

@@ -60,16 +60,16 @@ class _Source:
         States that never match show nothing: the same texts may have been captured again.
         """
         if f"{unit}_id" in self.store:
-            texts, states = self.by_text(unit), self._by_state(unit)
+            texts, states = self._by_text(unit), self._by_state(unit)
         elif unit == "prefix":
-            texts, states = self.by_text("query"), self._equal_states("context", self.trained)
+            texts, states = self._by_text("query"), self._equal_states("context", self.trained)
         else:
             return None
         if states is None or not states.any():
             return texts
         return states if texts is None else states | texts
 
-    def by_text(self, unit: str) -> np.ndarray | None:
+    def _by_text(self, unit: str) -> np.ndarray | None:
         ours, theirs = _texts(self.store, unit), _texts(self.source, unit)
         if ours is None or theirs is None:
             return None

@@ -11,11 +11,13 @@ from functools import cache, partial
 
 import numpy as np
 
-from core.numerics.device import Array, like, namespace, squared_norms, to_numpy
+from core.numerics.device import namespace, squared_norms, to_numpy
 from core.numerics.kernel_ridge import Features
 from core.numerics.network import LEAST_PROGRESS, Network, continue_mlp, train_mlp
 from core.numerics.sample import LARGEST_SCALE, Sample
+from core.numerics.table import Table
 from core.protocol.residuals import SAMPLED_INPUTS, Residuals
+from core.protocol.states import batches
 from core.protocol.study import Study
 
 CURVED_RUNGS = ("rff", "nystrom", "mlp")
@@ -61,9 +63,9 @@ class Tuned:
 class Tuner:
     """Fits rungs to any `answers` (training rows, m) of the `problem`'s rows."""
 
-    def __init__(self, problem: Residuals, answers: Array) -> None:
+    def __init__(self, problem: Residuals, answers: Table) -> None:
         self.problem, self.study = problem, problem.study
-        self.residuals = problem.left_over(answers)
+        self.residuals = problem.left_over(answers, range(len(problem.parts)))
         self.learning = list(map(problem.sample, self.residuals, problem.parts))
         self.validation = [
             sample.at_most(SAMPLED_INPUTS, self.study.rng("validation"))
@@ -128,15 +130,12 @@ class Tuner:
     def _scale(self, inner: Sequence[Network]) -> tuple[float, float]:
         """The least-squares s on the validation rows, times 1 - (LEAST_EVIDENCE / t)² for its
         t-statistic over groups; and the share of their error that this s removes."""
-        problem, device = self.problem, self.study.device
-        values = [device.put(g(like(problem.encoded, g.weight))) for g in inner]
-        terms = []
-        for fold, (value, fitted) in enumerate(zip(values, problem.smoothed(values), strict=True)):
-            held = problem.held[fold]
-            bend = (value - fitted)[device.put(problem.entry[held])]
-            residual = self.residuals[fold][device.put(held)]
-            agreement = to_numpy(namespace(bend).sum(bend * residual, axis=1))
-            terms.append([agreement, squared_norms(bend), squared_norms(residual)])
+        problem, terms = self.problem, []
+        for fold, bends in enumerate(problem.bent(inner)):
+            for held in batches(problem.held[fold], problem.inputs.dim):
+                bend, residual = bends[held], self.residuals[fold][held]
+                agreement = to_numpy(namespace(bend).sum(bend * residual, axis=1))
+                terms.append([agreement, squared_norms(bend), squared_norms(residual)])
         agreement, size, error = np.concatenate(terms, axis=1)
         if not agreement.sum() > 0:
             return 0.0, 0.0

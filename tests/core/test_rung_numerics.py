@@ -6,13 +6,14 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import KNeighborsRegressor
 
-from core.numerics import network, sample
+from core.numerics import network, table
 from core.numerics.descent import Adam, descend
 from core.numerics.device import Device
 from core.numerics.kernel_ridge import Features
-from core.numerics.neighbours import nearest, neighbour_sum
+from core.numerics.neighbours import nearest, neighbour_mean
 from core.numerics.network import Network, train_mlp
 from core.numerics.sample import Sample
+from core.numerics.table import Table
 from core.protocol.packing import packed, unpacked
 from core.protocol.tuning import downhill
 
@@ -61,19 +62,22 @@ def test_random_features_approximate_the_kernel():
 
 
 def test_a_streamed_fit_to_random_features_is_scikit_learns(monkeypatch):
-    monkeypatch.setattr(sample, "BLOCK_ROWS", 16)
+    monkeypatch.setattr(table, "BLOCK_ROWS", 16)
     train, x = curved(100), curved(40, seed=1).inputs
     features = Features.fourier(x, 32, LENGTH, np.random.default_rng(0))
     model = Ridge(PENALTY).fit(features(train.inputs), train.targets, train.weights)
     assert predictions(features, train, x) == pytest.approx(model.predict(features(x)), abs=1e-9)
 
 
-def test_neighbours_are_scikit_learns():
+@pytest.mark.parametrize("device", ["cpu", "torch:cpu"])
+def test_neighbours_are_scikit_learns(device, monkeypatch):
+    monkeypatch.setattr(table, "BLOCK_ROWS", 16)
     train, x = curved(80), curved(20, seed=1).inputs
-    near = nearest(x, train.inputs, 9)
+    put = Device(device).put
+    near, targets = nearest(put(x), put(train.inputs), 9), Table.of(put(train.targets))
     for count in (1, 5, 9):
         expected = KNeighborsRegressor(count).fit(train.inputs, train.targets).predict(x)
-        assert neighbour_sum(train.targets, near[:, :count]) / count == pytest.approx(expected)
+        assert np.asarray(neighbour_mean(targets, near[:, :count])) == pytest.approx(expected)
 
 
 def test_the_networks_gradient_is_autograds():
@@ -127,10 +131,10 @@ def test_straightening_keeps_the_linear_part_alone():
     rng = np.random.default_rng(0)
     x, slopes = rng.standard_normal((4000, 3)) * [1, 5, 0.1] + 2, rng.standard_normal((3, 2))
     affine = Network("linear", np.eye(3), np.zeros(3), slopes, np.ones(2))
-    assert affine.straightened(x, rng)(x) == pytest.approx(affine(x))
+    assert affine.straightened(Table.of(x), rng)(x) == pytest.approx(affine(x))
     x -= x.mean(axis=0)
     even = Network("cosine", np.eye(3), np.zeros(3), slopes, np.zeros(2))
-    assert even.straightened(x, rng)(x).std(axis=0) == pytest.approx(0, abs=1e-9)
+    assert even.straightened(Table.of(x), rng)(x).std(axis=0) == pytest.approx(0, abs=1e-9)
 
 
 @pytest.mark.parametrize("least", range(5))

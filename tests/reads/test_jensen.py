@@ -7,7 +7,9 @@ import scipy.stats
 import core
 from benchmarks import calibration_ladder as worlds
 from core.jobs.request import Request
+from core.protocol import intervals
 from core.protocol.predictions import MAP_KINDS
+from core.reads.q1.jensen import _rank_correlation, _resampled_means
 from data import Refusal
 from data.demo.worlds import crossed_world
 
@@ -63,6 +65,14 @@ def test_the_gap_follows_spread_and_length(world, curved):
         low, high = curved[f"{name}_correlation_interval"].values
         assert 0.5 < low < expected < high
         assert curved[f"{name}_correlation"] == pytest.approx(expected)
+
+
+def test_pooling_very_many_prefixes_adds_no_noise_of_its_own(monkeypatch):
+    monkeypatch.setattr(intervals, "MOST_GROUPS", 40)
+    order = np.arange(60.0)
+    bootstrap = intervals.Bootstrap([order], 200, np.random.default_rng(0))
+    assert _resampled_means(np.full(60, 3.0), bootstrap) == pytest.approx(3)
+    assert _rank_correlation(order, -order, bootstrap)[1] == pytest.approx([-1, -1])
 
 
 def test_both_terms_come_from_the_fold_that_holds_the_prefix_out(world, store, curved):

@@ -139,9 +139,10 @@ def test_inner_residuals_are_those_of_a_ridge_refit(curved_store):
     study = Request.of(curved_store, "ladder", penalty=50, folds="both").study()
     problem = residuals_of(study, "context", 0)
     x = StandardScaler().fit_transform(study.contexts.take(problem.train))
-    for part, ours in zip(problem.parts, problem.left_over(problem.answers), strict=True):
-        refit = Ridge(50).fit(x[part], problem.answers[part])
-        np.testing.assert_allclose(ours, problem.answers - refit.predict(x), atol=1e-9)
+    answers, left = problem.answers[:], problem.left_over(problem.answers, range(4))
+    for part, ours in zip(problem.parts, left, strict=True):
+        refit = Ridge(50).fit(x[part], answers[part])
+        np.testing.assert_allclose(ours[:], answers - refit.predict(x), atol=1e-9)
     for part, held in zip(problem.parts, problem.held, strict=False):
         for codes in study.units.values():
             assert not np.isin(codes[problem.train[held]], codes[problem.train[part]]).any()

@@ -90,7 +90,9 @@ def jensen(study: Study) -> Findings:
     vectors["floor"] = np.full_like(vectors["gap"], 0 if _is_affine(study) else np.nan)
     if rung in CURVED_RUNGS:
         vectors["floor"] = fitted_floor(study, rung)["gaps"]
-    vectors |= {name: _above_rounding(study, vectors[name]) for name in ("gap", "floor")}
+    deviation = np.sqrt(held_out(study, ARM).errors.sst.mean())
+    rounding = ROUNDING[study.device.precision] * deviation
+    vectors |= {name: _above(rounding, vectors[name]) for name in ("gap", "floor")}
     norms = {name: np.linalg.norm(vector, axis=1) for name, vector in vectors.items()}
     against = {"spread": clouds.spreads(), "length": _lengths(study, clouds)}
     per_prefix = xr.Dataset(
@@ -99,6 +101,7 @@ def jensen(study: Study) -> Findings:
         | _projections(study, vectors)
     )
     result = _by_label(study, clouds, per_prefix).assign(_summary(study, clouds, norms, against))
+    result["answer_deviation"] = deviation
     gates = _gates(study, result)
     result["verdict"] = _verdict(study, result) if certified(result, gates) else "withheld"
     unit = "tokens" if "prefix_tokens" in study.store.row_variables else "characters"
@@ -111,10 +114,9 @@ def jensen(study: Study) -> Findings:
     ), gates
 
 
-def _above_rounding(study: Study, gaps: np.ndarray) -> np.ndarray:
+def _above(rounding: float, gaps: np.ndarray) -> np.ndarray:
     """0 for a gap that is only rounding, which must neither rank prefixes nor have correlates."""
-    least = ROUNDING[study.device.precision] * np.sqrt(held_out(study, ARM).errors.sst.mean())
-    return np.where(np.linalg.norm(gaps, axis=1, keepdims=True) < least, 0.0, gaps)
+    return np.where(np.linalg.norm(gaps, axis=1, keepdims=True) < rounding, 0.0, gaps)
 
 
 def _lengths(study: Study, clouds: Clouds) -> np.ndarray:
@@ -168,18 +170,22 @@ def _summary(
         "excess": norms["gap"] - norms["floor"],
     }
     found = {
-        name: (values.mean(), bootstrap.interval(bootstrap.sums(values) / len(values)))
+        name: (values.mean(), bootstrap.interval(_resampled_means(values, bootstrap)))
         for name, values in means.items()
     }
-    bent = norms["gap"] * (not _is_affine(study))  # rounding has no correlates
     for name, values in against.items():
-        found[f"{name}_correlation"] = _rank_correlation(bent, values, bootstrap)
+        found[f"{name}_correlation"] = _rank_correlation(norms["gap"], values, bootstrap)
     found |= {name: (gain.value, gain.interval) for name, gain in _unseen_gains(study).items()}
     return {
         **{name: value for name, (value, _) in found.items()},
         **{f"{name}_interval": with_bounds((), bounds) for name, (_, bounds) in found.items()},
-        "answer_deviation": np.sqrt(held_out(study, ARM).errors.sst.mean()),
     }
+
+
+def _resampled_means(values: np.ndarray, bootstrap: Bootstrap) -> np.ndarray:
+    """Resamples differ in size where very many prefixes are pooled."""
+    sums = bootstrap.sums(np.stack([values, np.ones(len(values))], axis=1))
+    return sums[:, 0] / sums[:, 1]
 
 
 def _rank_correlation(
@@ -187,9 +193,8 @@ def _rank_correlation(
 ) -> tuple[float, np.ndarray]:
     """Spearman's ρ and its interval; NaN where either side is constant or unknown."""
     x, y = scipy.stats.rankdata([first, second], axis=1)
-    terms = np.stack([x, y, x * x, y * y, x * y], axis=1)
-    x, y, xx, yy, xy = np.vstack([terms.sum(axis=0), bootstrap.sums(terms)]).T
-    n = len(terms)
+    terms = np.stack([np.ones(len(x)), x, y, x * x, y * y, x * y], axis=1)
+    n, x, y, xx, yy, xy = np.vstack([terms.sum(axis=0), bootstrap.sums(terms)]).T
     spread = (n * xx - x * x) * (n * yy - y * y)
     rho = (n * xy - x * y) / np.sqrt(np.where(spread > 0, spread, np.nan))
     return float(rho[0]), bootstrap.interval(rho[1:])

@@ -51,7 +51,12 @@ def _studies(study: Study) -> list[Study]:
 
 
 def imported_tasks(study: Study) -> list[Task]:
-    return [scored.task(own, arm, own.settings.map) for own in _studies(study) for arm in own.arms]
+    return [
+        scored.task(own, arm, kind)
+        for own in _studies(study)
+        for arm in own.arms
+        for kind in (own.settings.map, "ridge")
+    ]
 
 
 def with_imported(study: Study, result: xr.Dataset, gates: list[Gate]) -> Findings:

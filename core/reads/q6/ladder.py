@@ -12,6 +12,7 @@ from core.protocol.decode_noise import noise_gate
 from core.protocol.gains import Gain
 from core.protocol.gate import Gate, certified
 from core.protocol.intervals import Bootstrap, with_bounds
+from core.protocol.knn import MOST_REFERENCES, reference_gates
 from core.protocol.map_gates import map_gates, seen_inputs, signal
 from core.protocol.predictions import held_out, scored
 from core.protocol.residuals import INPUT_COMPONENTS, OUTPUT_COMPONENTS
@@ -55,6 +56,7 @@ def _tasks(study: Study) -> list[Task]:
     question="q6",
     asks="Does a nonlinear map predict more than ridge?",
     settings=LadderSettings,
+    version=2,
     uses=DRAWS,
     builds_on=_tasks,
     seconds=lambda study: sum(1.2 * gains.both_fold_seconds(study, arm) for arm in _arms(study)),
@@ -79,6 +81,7 @@ def ladder(study: Study) -> Findings:
         negligible_gain=NEGLIGIBLE_GAIN,
         input_components=INPUT_COMPONENTS,
         output_components=OUTPUT_COMPONENTS,
+        knn_references=MOST_REFERENCES,
     ), gates
 
 
@@ -156,6 +159,7 @@ def _gates(study: Study, result: xr.Dataset) -> list[Gate]:
         gates += [signal(study, arm, rung)] if rung != "ridge" or arm == STITCH else []
         gates += [seen_inputs(study, arm)] if arm == STITCH else []
         gates += [baseline(result.sel(arm=arm)), gains.convergence(_studies(study, arm), arm)]
+        gates += reference_gates(_studies(study, arm), arm)
     noise = noise_gate(study)  # it guards the ceiling, on which no gain rests
     return [*gates, replace(noise, status="caution") if noise.status == "fail" else noise]
 
