@@ -5,12 +5,12 @@ import logging
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import platformdirs
@@ -23,6 +23,7 @@ from data.errors import Refusal, StoreError, decoding
 from data.group import open_group
 from data.tables import as_text
 
+T = TypeVar("T")
 Arrays = Mapping[str, np.ndarray]
 KEY = re.compile(r"[^.].*-[0-9a-f]{32}")
 OWNER = ".owner"
@@ -57,6 +58,14 @@ class Bank:
     def lock(self, key: str) -> FileLock:
         (self.root / "locks").mkdir(parents=True, exist_ok=True)
         return FileLock(self.root / "locks" / f"{key}.lock")
+
+    def once(self, key: str, load: Callable[[], T | None], make: Callable[[], T]) -> T:
+        """What `load` finds, or else what `make` stores, in just one of the processes that ask."""
+        if (value := load()) is None:
+            with self.lock(key):
+                if (value := load()) is None:
+                    return make()
+        return value
 
     def result_path(self, key: str) -> Path:
         return self.root / "results" / f"{key}.zarr"

@@ -5,6 +5,13 @@ import scipy.linalg
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
+from core.numerics.device import sum_by
+from data.errors import Refusal
+
+# The factor with fewer groups is solved for, in a dense system of this size at most.
+MOST_SOLVED = 10_000
+SOLVED_AT_ONCE = 512
+
 
 class Crossing:
     """Rows that each have an `own` and an `other` group, both numbered from 0 with no gaps.
@@ -13,9 +20,10 @@ class Crossing:
     """
 
     def __init__(self, own: np.ndarray, other: np.ndarray) -> None:
-        self._counts = scipy.sparse.csr_array((np.ones(len(own)), (own, other)))
-        self._shares = self._counts @ scipy.sparse.diags_array(1 / np.bincount(other))
-        self.island = connected_components(self._shares @ self._counts.T, directed=False)[1]
+        self._counts = counts = scipy.sparse.csr_array((np.ones(len(own)), (own, other)))
+        links = scipy.sparse.block_array([[None, counts], [counts.T, None]])
+        islands = connected_components(links, directed=False)[1]
+        self.island, self._other_island = np.split(islands, [counts.shape[0]])
 
     def net_means(self, own_sums: np.ndarray, other_sums: np.ndarray) -> np.ndarray:
         """a (own groups, d) of the least-squares fit y = a[own] + b[other], from y's sums by group.
@@ -23,14 +31,34 @@ class Crossing:
         An island's level cannot be divided between a and b, and goes to a. So a group that shares
         no other with anyone keeps its plain mean.
         """
-        sizes = self._counts.sum(axis=1)
-        same_island = self.island[:, None] == self.island
-        levels = same_island * (sizes[:, None] / np.bincount(self.island, sizes)[self.island])
-        # The normal equations of a, plus the condition that b sums to 0 over each island's rows.
-        normal = np.diag(sizes) - (self._shares @ self._counts.T).toarray() + levels * sizes
-        totals = own_sums - self._shares @ other_sums + levels @ own_sums
-        return scipy.linalg.solve(normal, totals, assume_a="pos", check_finite=False)
+        counts, (n_own, n_other) = self._counts, self._counts.shape
+        if min(n_own, n_other) > MOST_SOLVED:
+            raise Refusal(
+                f"Parting prefix effects from query effects takes at most {MOST_SOLVED:,} of one "
+                f"or the other, and these rows have {n_own:,} and {n_other:,}. Filter them."
+            )
+        if n_own <= n_other:
+            means = _effects(counts, self.island, own_sums, other_sums)
+            sizes = np.bincount(self.island, counts.sum(axis=1))
+            return means + (sum_by(own_sums, self.island, len(sizes)) / sizes[:, None])[self.island]
+        effects = _effects(counts.T.tocsr(), self._other_island, other_sums, own_sums)
+        return (own_sums - counts @ effects) / counts.sum(axis=1)[:, None]
 
     def other_effects(self, net_means: np.ndarray, other_sums: np.ndarray) -> np.ndarray:
         """b (other groups, d) of the same fit, given its a."""
         return (other_sums - self._counts.T @ net_means) / self._counts.sum(axis=0)[:, None]
+
+
+def _effects(
+    counts: scipy.sparse.csr_array, island: np.ndarray, sums: np.ndarray, other_sums: np.ndarray
+) -> np.ndarray:
+    """The effects of the groups that are the rows of `counts`, with mean 0 over each island."""
+    sizes, shares = counts.sum(axis=1), counts @ scipy.sparse.diags_array(1 / counts.sum(axis=0))
+    normal, weights = np.diag(sizes), sizes / np.bincount(island, sizes)[island]
+    for start in range(0, len(normal), SOLVED_AT_ONCE):
+        run = slice(start, start + SOLVED_AT_ONCE)
+        # The normal equations, plus the condition on each island's mean.
+        normal[run] -= (shares[run] @ counts.T).toarray()
+        normal[run] += (island[run, None] == island) * weights[run, None] * sizes
+    totals = sums - shares @ other_sums
+    return scipy.linalg.solve(normal, totals, overwrite_a=True, check_finite=False, assume_a="pos")

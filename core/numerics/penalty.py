@@ -41,12 +41,8 @@ class HoldoutErrors:
     ) -> None:
         """`z` are coordinates and `y` answers of the rows that the holdouts index; the error is
         summed over the columns of y @ sketch."""
-        xp, device = namespace(z), Device.of(z)
-        # The intercept is one more coordinate, with no penalty.
-        z = xp.concat([z, device.zeros(len(z), 1) + 1], axis=1)
-        y = (y - fit.mean_y) @ sketch
-        self.fit = fit
-        self.cross = xp.concat([fit.cross @ sketch, device.zeros(1, y.shape[1])])
+        y = y @ sketch - fit.mean_y @ sketch
+        self.fit, self.z, self.cross = fit, z, fit.cross @ sketch
         by_size = defaultdict(list)
         for holdout in holdouts:
             by_size[len(holdout.removed)].append(holdout)
@@ -54,29 +50,39 @@ class HoldoutErrors:
         for batch in _in_runs(by_size, z.shape[1]):
             rows = like(np.stack([holdout.removed for holdout in batch]), z)
             scored = like(np.stack([holdout.scored for holdout in batch]), z)
-            self.batches.append((z[rows], y[rows], scored))
+            self.batches.append((rows, y[rows], scored))
 
-    def __call__(self, penalty: float) -> float:
-        xp, device = namespace(self.cross), Device.of(self.cross)
-        diagonal = xp.concat([self.fit.spectrum + penalty, device.zeros(1) + self.fit.n])
-        coefficients, inverse = self.cross / diagonal[:, None], 1 / diagonal
-        total = 0.0
-        for z, y, scored in self.batches:
-            size, rank = z.shape[1:]
-            residuals = y - xp.reshape(xp.reshape(z, (-1, rank)) @ coefficients, y.shape)
-            if size <= rank:
-                held_out = xp.linalg.solve(device.eye(size) - (z * inverse) @ z.mT, residuals)
-            else:  # the same, by Woodbury's identity, through the smaller matrix
-                downdated = device.eye(rank) * diagonal - z.mT @ z
-                held_out = residuals + z @ xp.linalg.solve(downdated, z.mT @ residuals)
-            total += float(xp.sum(held_out[scored] ** 2, dtype=xp.float64))
-        return total if math.isfinite(total) else math.inf
+    def __call__(self, penalties: Sequence[float]) -> np.ndarray:
+        """Each run of holdouts meets every penalty while its coordinates are in cache."""
+        xp, fit = namespace(self.cross), self.fit
+        diagonals = [fit.spectrum + penalty for penalty in penalties]
+        coefficients = xp.concat([self.cross / one[:, None] for one in diagonals], axis=1)
+        totals = np.zeros(len(penalties))
+        for rows, y, scored in self.batches:
+            z = self.z[rows]
+            fitted = xp.reshape(z, (math.prod(rows.shape), z.shape[2])) @ coefficients
+            fitted = xp.reshape(fitted, (*rows.shape, len(penalties), y.shape[2]))
+            for at, diagonal in enumerate(diagonals):
+                held_out = _without(z, y - fitted[:, :, at], diagonal, fit.n)
+                totals[at] += float(xp.sum(held_out[scored] ** 2, dtype=xp.float64))
+        return np.where(np.isfinite(totals), totals, np.inf)
+
+
+def _without(z: Array, residuals: Array, diagonal: Array, n: int) -> Array:
+    """(I - H_SS)⁻¹ r_S for holdouts of one size, whose coordinates `z` are (holdouts, size, r)."""
+    xp, device, (count, size, rank) = namespace(z), Device.of(z), z.shape
+    if size <= rank:
+        return xp.linalg.solve(device.eye(size) - 1 / n - (z * (1 / diagonal)) @ z.mT, residuals)
+    # The same, by Woodbury's identity, with the intercept as one more coordinate.
+    z = xp.concat([z, device.zeros(count, size, 1) + 1], axis=2)
+    downdated = device.eye(rank + 1) * xp.concat([diagonal, device.zeros(1) + n]) - z.mT @ z
+    return residuals + z @ xp.linalg.solve(downdated, z.mT @ residuals)
 
 
 def _in_runs(by_size: dict[int, list[Holdout]], rank: int) -> Iterator[list[Holdout]]:
     """Holdouts of one size, few enough at a time for their coordinates to stay in cache."""
     for size, holdouts in by_size.items():
-        step = max(1, RUN_VALUES // (size * rank))
+        step = max(1, RUN_VALUES // (size * max(rank, 256)))
         yield from (holdouts[start : start + step] for start in range(0, len(holdouts), step))
 
 
@@ -99,9 +105,8 @@ def choose_penalty(errors: HoldoutErrors) -> Choice:
         low, high = max(least, _step(float(np.median(spectrum)) / 10)), _step(float(spectrum[0]))
     tried: dict[int, float] = {}
     while True:
-        tried |= {
-            step: errors(_penalty(step)) for step in range(low, high + 1) if step not in tried
-        }
+        steps = [step for step in range(low, high + 1) if step not in tried]
+        tried |= zip(steps, errors([_penalty(step) for step in steps]).tolist(), strict=True)
         best = min(tried, key=lambda step: (tried[step], -step))
         if best == low > least:
             low = max(least, low - WIDENING)

@@ -38,7 +38,9 @@ class Ridge:
         return (x - self.mean_x) @ self.loadings
 
     def from_coordinates(self, z: Array) -> Array:
-        return (z / (self.spectrum + self.penalty)) @ self.cross + self.mean_y
+        predicted = (z / (self.spectrum + self.penalty)) @ self.cross
+        predicted += self.mean_y
+        return predicted
 
     def __call__(self, x: Array) -> Array:
         dim, rank = self.loadings.shape
@@ -71,8 +73,8 @@ def ridge_from_moments(moments: Moments) -> Ridge:
     scale = inverse_deviation(xp.linalg.diagonal(moments.xx) / moments.n, moments.mean_x)
     standardised = moments.xx * scale
     standardised *= scale[:, None]
-    spectrum, vectors = spectrum_of(standardised)
-    loadings = vectors * scale[:, None]
+    spectrum, loadings = spectrum_of(standardised)
+    loadings *= scale[:, None]
     return Ridge(
         moments.n,
         moments.mean_x,
@@ -94,7 +96,8 @@ def ridge_from_distinct(inputs: Array, counts: np.ndarray, answer_sums: Array) -
     n = int(counts.sum())
     x, weights = exact.put(inputs), exact.put(counts.astype(float))
     mean_x = weights @ x / n
-    weighted = (x - mean_x) * xp.sqrt(weights)[:, None]
+    weighted = x - mean_x
+    weighted *= xp.sqrt(weights)[:, None]
     scale = inverse_deviation(xp.einsum("ij,ij->j", weighted, weighted) / n, mean_x)
     weighted *= scale
     if len(x) < x.shape[1]:
@@ -106,12 +109,12 @@ def ridge_from_distinct(inputs: Array, counts: np.ndarray, answer_sums: Array) -
     mean_y = like(xp.sum(answer_sums, axis=0, dtype=xp.float64) / n, inputs)
     centred_sums = answer_sums - like(weights, inputs)[:, None] * mean_y
     cross = like(scores / xp.sqrt(weights)[:, None], inputs).T @ centred_sums
-    loadings = like(vectors * scale[:, None], inputs)
+    vectors *= scale[:, None]
     return Ridge(
         n,
         like(mean_x, inputs),
         mean_y,
-        loadings,
+        like(vectors, inputs),
         like(spectrum, inputs),
         cross,
         _resolution(spectrum),

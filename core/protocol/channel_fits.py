@@ -11,13 +11,14 @@ from core.numerics.channels import Channels, Whitening, falling_eigenpairs
 from core.numerics.device import Array, to_numpy
 from core.numerics.moments import Components
 from core.numerics.ridge import Ridge
+from core.protocol.arms import Inputs
 from core.protocol.fits import answer_components, fitted_components, fitted_ridge, ridge_fits
 from core.protocol.matched import Matched
 from core.protocol.nulls import shuffled_rows
 from core.protocol.per_fold import PerFold, fold_pieces, split_of
 from core.protocol.predictions import applied, held_out, scored
 from core.protocol.scores import HeldOut, r_squared
-from core.protocol.states import batches
+from core.protocol.states import States, batch_size, batches
 from core.protocol.steps import Pieces, Task, shared_fit
 from core.protocol.study import Study
 
@@ -84,8 +85,9 @@ def scored_channels(study: Study, arm: str, draws: int) -> Pieces:
     """`r2` (components,), and `null` (draws, leading components)."""
     yield "r2", component_r2(held_out(study, arm), channels_of(study, arm))
     folds, sources = reduced_folds(study, arm), shuffled_rows(study, arm, draws)
-    for _ in study.each(range(0, draws, DRAWS_AT_ONCE)):
-        source = np.stack(list(islice(sources, DRAWS_AT_ONCE)))
+    at_once = int(np.clip(batch_size(NULL_COMPONENTS) // study.store.n_rows, 1, DRAWS_AT_ONCE))
+    for _ in study.each(range(0, draws, at_once)):
+        source = np.stack(list(islice(sources, at_once)))
         errors = list(study.map(methodcaller("errors", source), folds))
         yield "null", r_squared(*np.sum(errors, axis=0))
 
@@ -139,16 +141,27 @@ class ReducedFold:
 
 
 def reduced_folds(study: Study, arm: str) -> list[ReducedFold]:
-    xp, inputs, everything = study.device.xp, study.inputs(arm), np.arange(study.store.n_rows)
+    """One pass over the inputs and one over the answers serve all the folds."""
+    xp, inputs = study.device.xp, study.inputs(arm)
     fits, channels = ridge_fits(study, arm), channels_of(study, arm)
-    count, folds = min(common_count(channels), NULL_COMPONENTS), []
-    distinct, inverse = inputs.distinct(everything)
-    for fold in study.each(range(len(fits))):
-        fit, leading = fits[fold], channels[fold].top(count)
-        filters = leading.filters(fit)
-        x = [(inputs.take(rows) - fit.mean_x) @ filters for rows in batches(distinct, inputs.dim)]
-        y = [block @ leading.directions for _, block in study.answers.blocks(everything)]
-        folds.append(
-            ReducedFold(study, fold, xp.concat(x)[study.device.put(inverse)], xp.concat(y))
+    leading = [found.top(min(common_count(channels), NULL_COMPONENTS)) for found in channels]
+    filters = [own.filters(fit) for own, fit in zip(leading, fits, strict=True)]
+    offsets = [fit.mean_x @ own for own, fit in zip(filters, fits, strict=True)]
+    distinct, inverse = inputs.distinct(np.arange(study.store.n_rows))
+    rising = np.argsort(distinct)  # which a store on disk gives fastest
+
+    def along(rows: np.ndarray, states: Inputs | States, columns: list[Array]) -> list[Array]:
+        joined, width = xp.concat(columns, axis=1), columns[0].shape[1]
+        runs = list(
+            study.map(lambda run: states.take(run) @ joined, list(batches(rows, len(joined))))
         )
-    return folds
+        starts = (fold * width for fold in range(len(columns)))
+        return [xp.concat([run[:, at : at + width] for run in runs]) for at in starts]
+
+    x, place = (
+        along(distinct[rising], inputs, filters),
+        study.device.put(np.argsort(rising)[inverse]),
+    )
+    x = [(x.pop(0) - offset)[place] for offset in offsets]
+    y = along(np.arange(study.store.n_rows), study.answers, [own.directions for own in leading])
+    return [ReducedFold(study, fold, *pair) for fold, pair in enumerate(zip(x, y, strict=True))]

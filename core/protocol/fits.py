@@ -67,8 +67,11 @@ def coordinates(fit: Ridge, inputs: Inputs, rows: np.ndarray) -> Array:
     for table, positions in zip(inputs.tables, inputs.positions, strict=True):
         block = slice(start, start := start + table.dim)
         distinct, inverse = np.unique(positions[rows], return_inverse=True)
-        part = (table.take(distinct) - fit.mean_x[block]) @ fit.loadings[block]
-        part = part[table.device.put(inverse)]
+        repeats = len(distinct) < len(rows)
+        x = table.take(distinct if repeats else positions[rows])
+        x -= fit.mean_x[block]
+        part = x @ fit.loadings[block]
+        part = part[table.device.put(inverse)] if repeats else part
         total = part if total is None else total + part
     return total
 

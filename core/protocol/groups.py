@@ -1,6 +1,6 @@
 """Groups are content: prefixes or queries with the same text or the same state are one group."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -26,8 +26,10 @@ def equal_rows(blocks: Iterable[np.ndarray]) -> np.ndarray:
 
 def near_equal_rows(states: np.ndarray) -> np.ndarray:
     """A code per row of `states` (m, d), shared by rows that agree to their storage precision."""
-    values = states.astype(np.promote_types(states.dtype, "f4"))
-    return near_equal(equal_rows([states]), values.__getitem__, states.dtype, states.shape[1])
+    exact, working = equal_rows([states]), np.promote_types(states.dtype, "f4")
+    return near_equal(
+        exact, lambda rows: states[rows].astype(working), states.dtype, states.shape[1]
+    )
 
 
 def near_equal(
@@ -97,3 +99,10 @@ def members(codes: np.ndarray) -> list[np.ndarray]:
     """The positions that hold each code that occurs, by rising code."""
     order = np.argsort(codes, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+
+
+def runs_of(codes: np.ndarray, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """So few groups at a time that `width` sums of each are a batch: their codes, which rise from
+    0 with no gaps, and the positions that hold them."""
+    for run in batches(np.arange(codes.max() + 1), width):
+        yield run, np.flatnonzero((run[0] <= codes) & (codes <= run[-1]))

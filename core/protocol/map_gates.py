@@ -4,21 +4,20 @@ import numpy as np
 
 from core.numerics.penalty import penalty_limits
 from core.protocol import folds
+from core.protocol.baselines import baseline_r2
 from core.protocol.fits import fitted_ridge, ridge_fits
 from core.protocol.gains import convergence, rung_seconds
 from core.protocol.gate import Gate
 from core.protocol.imported import source_gates
 from core.protocol.intervals import Bootstrap, draws_of
 from core.protocol.nulls import p_value, shuffled_r2
-from core.protocol.predictions import applied, held_out, identity_maps, scored
-from core.protocol.settings import STITCH
+from core.protocol.predictions import held_out, scored
 from core.protocol.steps import Pieces, Task, shared_fit
 from core.protocol.study import Study
 from core.protocol.tuning import CURVED_RUNGS
 from data.bank import Arrays
 
 SIGNIFICANCE = 0.05
-PENALTY_FACTORS = (0.1, 1.0, 10.0)
 MOST_PENALTY_SWING = 0.05
 MOST_SEEN_SHARE = 0.05
 MOST_FREEDOM_USED = 0.95
@@ -26,20 +25,8 @@ MOST_FREEDOM_USED = 0.95
 
 @shared_fit("map checks", builds_on=lambda study, arm, _: [scored.task(study, arm, "ridge")])
 def checked_map(study: Study, arm: str, draws: int) -> Pieces:
-    held, fits, inputs = held_out(study, arm), ridge_fits(study, arm), study.inputs(arm)
-
-    def r2_at(factor: float) -> np.ndarray:
-        if factor == 1:
-            return held.errors.r2
-        return applied(
-            study, inputs, lambda fold: (fit := fits[fold]).at(factor * fit.penalty)
-        ).errors.r2
-
-    yield "r2_at", np.array([r2_at(factor) for factor in PENALTY_FACTORS])
-    identity = np.array(np.nan)
-    if arm != STITCH:
-        identity = applied(study, inputs, identity_maps(study, arm).__getitem__).errors.r2
-    yield "r2_identity", identity
+    held, fits = held_out(study, arm), ridge_fits(study, arm)
+    yield from zip(("r2_at", "r2_identity"), baseline_r2(study, arm), strict=True)
     yield from zip(("retrieval", "chance"), held.retrieval(), strict=True)
     yield "null", shuffled_r2(study, arm, draws)
     yield "penalty", np.array([fit.penalty for fit in fits])
@@ -143,13 +130,17 @@ def grouped_folds(study: Study) -> Gate:
 
 
 def signal(study: Study, arm: str, kind: str = "ridge") -> Gate:
+    return _predicts("Held-out signal", "Held-out R²", study, arm, kind)
+
+
+def _predicts(name: str, score: str, study: Study, arm: str, kind: str) -> Gate:
     held = held_out(study, arm, kind)
     r2, (low, high) = held.errors.r2, held.errors.interval(Bootstrap.over(study, held.rows))
-    sentence = f"Held-out R² is {r2:.3f} (95% interval {low:.3f} to {high:.3f})"
+    sentence = f"{score} is {r2:.3f} (95% interval {low:.3f} to {high:.3f})"
     if low > 0:
-        return Gate("Held-out signal", "pass", float(r2), f"{sentence}.", arm)
+        return Gate(name, "pass", float(r2), f"{sentence}.", arm)
     sentence += ", so the map is not shown to predict anything. More groups would narrow that."
-    return Gate("Held-out signal", "fail", float(r2), sentence, arm)
+    return Gate(name, "fail", float(r2), sentence, arm)
 
 
 def permutation_null(study: Study, arm: str) -> Gate:
@@ -174,8 +165,27 @@ def distinct_inputs(study: Study, arm: str) -> Gate:
     return Gate("Distinct inputs", "caution", least, sentence, arm)
 
 
+def memorisable(study: Study) -> list[str]:
+    """The arms whose held-out inputs, under the study's folds, were often trained on too."""
+    arms = study.arms if study.can_split else ()
+    return [arm for arm in arms if _seen_share(study, arm) > MOST_SEEN_SHARE]
+
+
+def unseen_signal(study: Study, arm: str) -> Gate:
+    """A map can score by memorising its inputs, and its operator is then noise."""
+    name, unseen = "Signal on unseen inputs", study.unseen(arm)
+    if not unseen.can_split:
+        sentence = "There are too few groups to hold out this arm's own input. Lower n_folds."
+        return Gate(name, "fail", None, sentence, arm)
+    return _predicts(name, "On inputs that it has not met, the map's R²", unseen, arm, "ridge")
+
+
+def _seen_share(study: Study, arm: str) -> float:
+    return folds.seen_share(study.split, study.inputs(arm).content)
+
+
 def seen_inputs(study: Study, arm: str) -> Gate:
-    share = folds.seen_share(study.split, study.inputs(arm).content)
+    share = _seen_share(study, arm)
     sentence = f"{share:.0%} of held-out rows have an input that was also trained on"
     if share <= MOST_SEEN_SHARE:
         return Gate("Inputs seen in training", "pass", share, f"{sentence}.", arm)

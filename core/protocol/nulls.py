@@ -100,9 +100,10 @@ class Shuffled:
         by_input = np.sort(rows)[np.argsort(distinct[inverse], kind="stable")]
         for batch in batches(by_input, max(inputs.dim, self.dim)):
             distinct, inverse = inputs.distinct(batch)
-            sums = self.take(distinct if len(distinct) == len(batch) else batch)
-            if len(distinct) < len(batch):
-                sums = sum_by(sums, inverse, len(distinct))
+            repeats = len(distinct) < len(batch)
+            sums = (
+                sum_by(self.take(batch), inverse, len(distinct)) if repeats else self.take(distinct)
+            )
             total[:-1] += inputs.take(distinct).T @ sums
             total[-1] += namespace(sums).sum(sums, axis=0)
         return total

@@ -15,7 +15,7 @@ from core.protocol.fits import fitted_ridge, raw_bias, ridge_fits, whole_fit
 from core.protocol.gate import Gate
 from core.protocol.imported import imported_rule, imported_weights
 from core.protocol.imported_gates import imported_gates
-from core.protocol.map_gates import check_tasks, map_gates
+from core.protocol.map_gates import check_tasks, map_gates, memorisable, unseen_signal
 from core.protocol.per_fold import PerFold, pieces_of
 from core.protocol.predictions import scored
 from core.protocol.settings import FITTED, ArmSettings, ChosenOperator
@@ -116,14 +116,17 @@ def operator_of(study: Study, arm: str) -> Operator:
 
 def operator_gates(study: Study) -> list[Gate]:
     """The gates that bind every read of the study's operators."""
-    return imported_gates(study, "caution") if is_imported(study) else map_gates(study)
+    if is_imported(study):
+        return imported_gates(study, "caution")
+    return [*map_gates(study), *(unseen_signal(study, arm) for arm in memorisable(study))]
 
 
 def gate_tasks(study: Study) -> list[Task]:
     """What `operator_gates` builds on."""
     if is_imported(study):
         return [scored.task(study, arm, study.settings.operator) for arm in study.arms]
-    return check_tasks(study)
+    unseen = [scored.task(study.unseen(arm), arm, "ridge") for arm in memorisable(study)]
+    return [*check_tasks(study), *unseen]
 
 
 def singular_tasks(study: Study) -> list[Task]:

@@ -1,6 +1,7 @@
 """Which rows a read uses, and the group of each. A row is always named by its store position."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -79,14 +80,16 @@ def select_rows(
     return Rows(fit, eval_only, prefix, query, context, exact)
 
 
-def table_groups(store: Store, table: str, layer: int, group_by: str) -> np.ndarray:
+def table_groups(
+    store: Store, table: str, group_by: str, states_of: Callable[[str], np.ndarray]
+) -> np.ndarray:
     """Each row's `prefix` or `query` group, numbered in the order of the groups' least labels."""
     labels = store.labels(table)
     codings = [np.arange(len(labels))]
     if group_by == "content" and f"{table}_text" in store:
         codings.append(pd.factorize(store.column(f"{table}_text"))[0])
     if group_by == "content" and TABLE_STATES[table] in store:
-        codings.append(groups.near_equal_rows(store.states(TABLE_STATES[table], layer)))
+        codings.append(groups.near_equal_rows(states_of(table)))
     return groups.renumbered(groups.joined(*codings), np.argsort(labels))[store.entries(table)]
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from core.numerics.device import Array, add_by, squared_norms, to_numpy
+from core.protocol import groups
 from core.protocol.fits import answer_bases
 from core.protocol.intervals import Bootstrap
 from core.protocol.per_fold import split_of
@@ -130,10 +131,11 @@ class HeldOut:
 
     def errors_among(self, rows: np.ndarray) -> Errors:
         """Of the scored rows that are among `rows`, with SST about their own mean."""
-        truth = np.concatenate([to_numpy(y) for _, _, y, _ in self.blocks(only=rows)])
-        return Errors(
-            self.errors.sse[np.isin(self.rows, rows)], squared_norms(truth - truth.mean(axis=0))
-        )
+        xp, among = self.study.device.xp, np.isin(self.rows, rows)
+        sums = (xp.sum(y, axis=0, dtype=xp.float64) for _, _, y, _ in self.blocks(only=rows))
+        mean = self.study.device.put(sum(sums) / among.sum())
+        sst = [squared_norms(y - mean) for _, _, y, _ in self.blocks(only=rows)]
+        return Errors(self.errors.sse[among], np.concatenate(sst))
 
     def per_store_row(self, values: np.ndarray) -> np.ndarray:
         """One value per scored row, spread over all of the store's rows. The others have NaN."""
@@ -162,20 +164,21 @@ class HeldOut:
         rounding = rounding_variance(self.study, self.study.settings.target, self.errors.sst.sum())
         return Errors((truth - predicted) ** 2, truth**2 * ((truth**2).sum(axis=0) > rounding))
 
-    def errors_of_means(self, codes: np.ndarray) -> Errors:
-        """Of mean predictions against mean answers: one entry per code, by rising code."""
-        xp = self.study.device.xp
-        present, counts = np.unique(codes[self.rows], return_counts=True)
-        sums = self.study.device.zeros(len(present), 2 * self.study.store.dim)
-        for _, rows, truth, predicted in self.blocks():
-            add_by(
-                sums, xp.concat([truth, predicted], axis=1), np.searchsorted(present, codes[rows])
-            )
-        means = sums / self.study.device.put(counts[:, None].astype(float))
-        truth, predicted = means[:, : self.study.store.dim], means[:, self.study.store.dim :]
-        return Errors(
-            squared_norms(truth - predicted), squared_norms(truth - xp.mean(truth, axis=0))
-        )
+    def r2_of_means(self, codes: np.ndarray) -> float:
+        """Of mean predictions against mean answers, with one entry for each code."""
+        device, dim = self.study.device, self.study.store.dim
+        _, own, counts = np.unique(codes[self.rows], return_inverse=True, return_counts=True)
+        place, sse, squares, total = np.zeros(len(codes), int), 0.0, 0.0, np.zeros(dim)
+        for run, members in groups.runs_of(own, dim):
+            place[self.rows[members]] = own[members] - run[0]
+            sums = [device.zeros(len(run), dim) for _ in range(2)]
+            for _, rows, *pair in self.blocks(only=self.rows[members]):
+                for summed, values in zip(sums, pair, strict=True):
+                    add_by(summed, values, place[rows])
+            truth, predicted = (to_numpy(summed) / counts[run, None] for summed in sums)
+            sse += squared_norms(truth - predicted).sum()
+            squares, total = squares + squared_norms(truth).sum(), total + truth.sum(axis=0)
+        return float(r_squared(np.array(sse), np.array(squares - total @ total / len(counts))))
 
     def retrieval(self) -> tuple[np.ndarray, np.ndarray]:
         """How often a row's own answer is among the 1, 5 and 10 of a seeded pool that are nearest

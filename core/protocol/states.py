@@ -93,9 +93,7 @@ class States:
                 self._held[start : start + len(block)] = self._centred(block)
                 start += len(block)
         else:
-            self._mapped = (
-                blocks if isinstance(blocks, np.ndarray) else _spilt(runs, shape, scratch)
-            )
+            self._mapped = blocks if isinstance(blocks, np.ndarray) else spilt(runs, shape, scratch)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -168,7 +166,7 @@ def _origin(
     return sample[len(sample) // 2], itertools.chain(head, rest)
 
 
-def _spilt(blocks: Iterable[np.ndarray], shape: tuple[int, int], scratch: Path) -> np.ndarray:
+def spilt(blocks: Iterable[np.ndarray], shape: tuple[int, int], scratch: Path) -> np.ndarray:
     scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=scratch) as file:
         for block in blocks:

@@ -5,6 +5,7 @@ import importlib
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -76,17 +77,16 @@ class Task:
             raise RuntimeError(f"{base.label} must declare {sorted(extra)}, as {self.label} does")
         inputs = self.inputs(base)
         key = self.key(inputs)
-        if (value := self.step.load(base, key)) is not None:
-            return value
-        with base.bank.lock(key):
-            if (value := self.step.load(base, key)) is not None:
-                return value
+
+        def make() -> Any:
             study = replace(self.study(base), declared=frozenset([*inputs, *self.step.uses]))
             base.progress(self.label, 0.0)
             with working_on(study.device):
                 value = self.step.make(study, self, key, inputs)
-        base.progress(self.label, 1.0)
-        return value
+            base.progress(self.label, 1.0)
+            return value
+
+        return base.bank.once(key, partial(self.step.load, base, key), make)
 
 
 def nothing(study: Study, *arguments: Any) -> Iterable[Task]:

@@ -152,7 +152,7 @@ class Study:
         """Each store row's `prefix` or `query` group, by `content` or by `id`."""
         return self.remember(
             ("groups", table, self.layer, group_by),
-            lambda: table_groups(self.store, table, self.layer, group_by),
+            lambda: table_groups(self.store, table, group_by, self._entry_states),
         )
 
     @property
@@ -222,23 +222,33 @@ class Study:
     def _states(self, name: str) -> States:
         def load() -> States:
             shape = (self.store.n_rows, self.store.dim)
-            blocks: Any = self._reported(name)
-            if not is_held(shape, self.device):  # decoded once, for every task and worker
-                pieces = (("values", block) for block in blocks)
-                blocks = self._cached("decoded", [name], lambda: pieces)["values"]
+            blocks = self._reported(name) if is_held(shape, self.device) else self._decoded(name)
             return States(blocks, shape, self.device, self.bank.root)
 
         return self.remember(("states", name, self.layer, self.device), load)
+
+    def _entry_states(self, table: str) -> np.ndarray:
+        """The stored state of each prefix or each query, mapped from a file if they are many."""
+        name, shape = TABLE_STATES[table], (self.store.sizes[table], self.store.dim)
+        held = is_held(shape, Device())
+        return self.store.states(name, self.layer) if held else self._decoded(name)
+
+    def _decoded(self, name: str) -> np.ndarray:
+        """A state at this layer, written out once for every task and worker."""
+        pieces = (("values", block) for block in self._reported(name))
+        return self._cached("decoded", [name], lambda: pieces)["values"]
 
     def _cached(
         self, what: str, names: list[str], pieces: Callable[[], Iterable[tuple[str, np.ndarray]]]
     ) -> Arrays:
         """Arrays that follow from these states alone, whatever the settings."""
         stored = [(self.hash_of(name), str(self.store.dtype(name))) for name in names]
-        key = f"{what}-{digest(stored)}"
-        with self.bank.lock(key):
-            found = self.bank.load_arrays(key)
-            return found or self.bank.save_arrays(key, pieces(), self.hash_of("context"))
+        key, bank = f"{what}-{digest(stored)}", self.bank
+        return bank.once(
+            key,
+            lambda: bank.load_arrays(key),
+            lambda: bank.save_arrays(key, pieces(), self.hash_of("context")),
+        )
 
     def _reported(self, name: str) -> Iterable[np.ndarray]:
         for _, block in self.store.blocks(name, self.layer):
@@ -262,7 +272,7 @@ class Study:
         if arm == "query_averaged":
             return self.mean_contexts(self.rows.prefix)
         table = "prefix" if arm == "prefix_end" else "query"
-        values, at = self.store.states(arm, self.layer), self.store.entries(table)
+        values, at = self._entry_states(table), self.store.entries(table)
         by_label = np.argsort(self.store.labels(table))
         entry, content = (
             groups.renumbered(codes, by_label)[at]
@@ -277,9 +287,15 @@ class Study:
         """
         fit, apart = self.rows.fit, self.rows.eval_only
         rows = np.concatenate([fit, apart[~np.isin(codes[apart], codes[fit])]])
-        present, counts = np.unique(codes[rows], return_counts=True)
-        sums = to_numpy(
-            self.contexts.sum_by(np.sort(rows), np.searchsorted(present, codes), len(present))
-        )
+        present, own = np.unique(codes[rows], return_inverse=True)
+        shape, counts = (len(present), self.store.dim), np.bincount(own)
+
+        def means() -> Iterator[np.ndarray]:
+            place = np.zeros(self.store.n_rows, int)
+            for run, members in groups.runs_of(own, shape[1]):
+                place[rows[members]] = own[members] - run[0]
+                sums = self.contexts.sum_by(np.sort(rows[members]), place, len(run))
+                yield self.contexts.raw(to_numpy(sums) / counts[run, None])
+
         at = np.searchsorted(present, codes if given is None else given).clip(max=len(present) - 1)
-        return Inputs((self.table(self.contexts.raw(sums / counts[:, None])),), (at,), at, at)
+        return Inputs((States(means(), shape, self.device, self.bank.root),), (at,), at, at)

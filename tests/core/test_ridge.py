@@ -73,7 +73,7 @@ def test_closed_form_holdouts_equal_refitting(size):
     for removed, scored in held:
         refit = Ridge(3.0).fit(np.delete(z_scored, removed, 0), np.delete(y, removed, 0))
         expected += ((y[removed] - refit.predict(z_scored[removed]))[scored] ** 2).sum()
-    assert HoldoutErrors(fit, fit.coordinates(x), y, np.eye(2), held)(3.0) == pytest.approx(
+    assert HoldoutErrors(fit, fit.coordinates(x), y, np.eye(2), held)([9, 3])[1] == pytest.approx(
         expected
     )
 

@@ -54,6 +54,17 @@ def test_streaming_in_lanes_gives_what_holding_the_rows_does(store, apart, read,
     xr.testing.assert_allclose(streamed, held, atol=1e-7)
 
 
+def test_very_many_prefixes_are_streamed_too(computed, monkeypatch, tmp_path):
+    world = crossed_world(300, 40, 4, per_prefix=2, seed=2)
+    dataset = world.dataset(world.context + world.noise())
+    settings = {"quick": True, "n_folds": 3, "arms": ["prefix_end", "query_averaged"]}
+    held = computed(dataset, "maps", **settings)
+    monkeypatch.setenv("EPS_MEMORY_GB", "0.00002")
+    streamed = computed(dataset, "maps", results=tmp_path, **settings)
+    assert len(list(tmp_path.glob("cache/decoded-*"))) == 3  # context, answer and prefix end
+    xr.testing.assert_allclose(streamed, held, atol=1e-7)
+
+
 @pytest.mark.parametrize("device", ["torch:cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_a_device_with_little_free_memory_is_streamed_to(store, device, monkeypatch, tmp_path):
     settings = {"quick": True, "n_folds": 3, "arms": ["context"]}

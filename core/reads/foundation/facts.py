@@ -1,6 +1,6 @@
 """`facts`: three things that the one-object view predicts of the prefix arms, measured."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import xarray as xr
 from core.numerics.device import Array, add_by, to_numpy
 from core.numerics.effects import Crossing
 from core.numerics.moments import Moments, column_mean, spectrum_of
-from core.protocol import folds
+from core.protocol import folds, groups
 from core.protocol.agreement import (
     central_range,
     cosine,
@@ -30,8 +30,8 @@ from core.protocol.study import Study
 
 PREFIX_ARMS = ("prefix_end", "query_averaged")
 COMPARED_ARMS = ("context", "query_averaged")
-# Netting out the queries solves a prefixes x prefixes system.
-MOST_NETTED_PREFIXES = 5000
+# Netting out the queries holds the sums of every prefix and query at once.
+MOST_NETTED_GROUPS = 10_000
 MOST_PROBED_PREFIXES = 2000
 
 
@@ -90,48 +90,66 @@ def _anisotropy(study: Study, arm: str) -> xr.Dataset:
 
 def _slopes(study: Study, arm: str) -> xr.Dataset:
     """The one number s for which the arm's predictions are nearest to s times context's."""
-    dim, scored = study.store.dim, study.split.scored
-    grains = {}
-    for grain, means in _prefix_means(study, arm).items():
-        means, prefixes = means - means.mean(axis=0), np.arange(len(means))
-        bootstrap = Bootstrap.over(study, prefixes, {"prefix": prefixes})
-        grains[grain] = _slope(row_products(means[:, :dim], means[:, dim:]), bootstrap)
-    centre = sum(len(pair) * column_mean(pair) for _, pair in _paired(study, arm)) / len(scored)
-    centred = (pair - centre for _, pair in _paired(study, arm))
-    products = np.hstack([row_products(pair[:, :dim], pair[:, dim:]) for pair in centred])
-    grains["row"] = _slope(products, Bootstrap.over(study, scored))
+    scored, grains = study.split.scored, {}
+    prefix = np.unique(study.rows.prefix[scored], return_inverse=True)[1]
+    prefixes = np.arange(prefix.max() + 1)
+    by_prefix = Bootstrap.over(study, prefixes, {"prefix": prefixes})
+    if (effects := _prefix_effects(study, arm, prefix)) is not None:
+        grains["prefix effect"] = _slope(lambda: [effects], by_prefix)
+    grains["prefix mean"] = _slope(partial(_prefix_means, study, arm, prefix), by_prefix)
+    grains["row"] = _slope(
+        lambda: (pair for _, pair in _paired(study, arm)), Bootstrap.over(study, scored)
+    )
     return xr.concat(list(grains.values()), "grain").assign_coords(grain=list(grains))
 
 
-def _paired(study: Study, arm: str) -> Iterator[tuple[np.ndarray, Array]]:
+def _paired(
+    study: Study, arm: str, only: np.ndarray | None = None
+) -> Iterator[tuple[np.ndarray, Array]]:
     """(rows, [the arm's prediction, context's]), less their fold's mean training answer. Both
     hold that mean, which would make two maps that learnt nothing agree."""
     own, context, fits = held_out(study, arm), held_out(study, "context"), ridge_fits(study, arm)
-    for (fold, rows, _, first), (*_, second) in zip(own.blocks(), context.blocks(), strict=True):
+    both = zip(own.blocks(only), context.blocks(only), strict=True)
+    for (fold, rows, _, first), (*_, second) in both:
         mean, basis = fits[fold].mean_y - own.centre, answer_basis(study, fold)
         mean = mean if basis is None else basis @ (basis.T @ mean)
         yield rows, study.device.xp.concat([first - mean, second - mean], axis=1)
 
 
-def _prefix_means(study: Study, arm: str) -> dict[str, np.ndarray]:
-    """By grain, `_paired` for each prefix: its plain mean and, first, that net of query effects."""
-    scored = study.split.scored
-    codings = [study.rows.prefix]
-    if study.rows.query is not None and len(np.unique(codings[0][scored])) <= MOST_NETTED_PREFIXES:
-        codings.append(study.rows.query)
-    codes = [np.searchsorted(np.unique(coding[scored]), coding) for coding in codings]
-    sums = [study.device.zeros(int(code[scored].max()) + 1, 2 * study.store.dim) for code in codes]
-    for rows, pair in _paired(study, arm):
-        for code, total in zip(codes, sums, strict=True):
-            add_by(total, pair, code[rows])
-    sums = [to_numpy(total).astype(np.float64) for total in sums]
-    plain = {"prefix mean": sums[0] / np.bincount(codes[0][scored])[:, None]}
-    if len(codes) == 1:
-        return plain
-    return {"prefix effect": Crossing(*(code[scored] for code in codes)).net_means(*sums), **plain}
+def _sums(study: Study, arm: str, rows: np.ndarray, *codings: np.ndarray) -> list[np.ndarray]:
+    """`_paired` of these scored rows, summed by each coding of them."""
+    sums = [study.device.zeros(int(codes.max()) + 1, 2 * study.store.dim) for codes in codings]
+    place = np.zeros(study.store.n_rows, int)
+    place[rows] = np.arange(len(rows))
+    for some, pair in _paired(study, arm, rows):
+        for codes, total in zip(codings, sums, strict=True):
+            add_by(total, pair, codes[place[some]])
+    return [to_numpy(total).astype(np.float64) for total in sums]
 
 
-def _slope(products: np.ndarray, bootstrap: Bootstrap) -> xr.Dataset:
+def _prefix_means(study: Study, arm: str, prefix: np.ndarray) -> Iterator[np.ndarray]:
+    for run, members in groups.runs_of(prefix, 2 * study.store.dim):
+        codes = prefix[members] - run[0]
+        yield _sums(study, arm, study.split.scored[members], codes)[0] / np.bincount(codes)[:, None]
+
+
+def _prefix_effects(study: Study, arm: str, prefix: np.ndarray) -> np.ndarray | None:
+    """Each prefix's mean, net of query effects. None without queries, or with too many groups."""
+    if study.rows.query is None:
+        return None
+    query = np.unique(study.rows.query[study.split.scored], return_inverse=True)[1]
+    if prefix.max() + query.max() + 2 > MOST_NETTED_GROUPS:
+        return None
+    return Crossing(prefix, query).net_means(*_sums(study, arm, study.split.scored, prefix, query))
+
+
+def _slope(pairs: Callable[[], Iterable[Array]], bootstrap: Bootstrap) -> xr.Dataset:
+    """`pairs` gives, block by block, one entry for each that the bootstrap resamples."""
+    counts, means = zip(*((len(pair), column_mean(pair)) for pair in pairs()), strict=True)
+    centre = sum(n * mean for n, mean in zip(counts, means, strict=True)) / sum(counts)
+    centred, dim = (pair - centre for pair in pairs()), len(centre) // 2
+    products = np.hstack([row_products(pair[:, :dim], pair[:, dim:]) for pair in centred])
+
     def slope(sums: np.ndarray) -> np.ndarray:
         return sums[0] / np.where(sums[2] > 0, sums[2], np.nan)
 

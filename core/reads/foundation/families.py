@@ -23,7 +23,7 @@ from core.protocol.operator import (
     operator_of,
     singular_tasks,
 )
-from core.protocol.per_fold import PerFold, pieces_of
+from core.protocol.per_fold import PerFold, fold_pieces
 from core.protocol.settings import Arm, OperatorSettings
 from core.protocol.steps import Pieces, Task, shared_fit
 from core.protocol.study import Study
@@ -103,8 +103,7 @@ def _components(study: Study) -> Family:
 @shared_fit("fold SVDs", builds_on=lambda study, arm: [fitted_ridge.task(study, arm, False)])
 def decomposed_folds(study: Study, arm: str) -> Pieces:
     fits = ridge_fits(study, arm)
-    for fold in study.each(range(len(fits))):
-        yield from pieces_of(fold, decomposed(study, fits[fold]))
+    yield from fold_pieces(study.map(lambda fold: decomposed(study, fits[fold]), range(len(fits))))
 
 
 def _singular(study: Study, source: str) -> Family:

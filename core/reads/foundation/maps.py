@@ -6,11 +6,12 @@ import numpy as np
 import xarray as xr
 
 from core.protocol import groups
+from core.protocol.baselines import PENALTY_FACTORS
 from core.protocol.ceilings import Draws, group_ceilings, noise_ceiling
 from core.protocol.fits import fitted_ridge, ridge_fits, whole_fit
 from core.protocol.folds import HELD_OUT
 from core.protocol.intervals import Bootstrap, with_bounds
-from core.protocol.map_gates import PENALTY_FACTORS, check_tasks, map_checks, map_gates
+from core.protocol.map_gates import check_tasks, map_checks, map_gates
 from core.protocol.nulls import p_value
 from core.protocol.predictions import applied, held_out, scored
 from core.protocol.scores import RETRIEVAL_RANKS, HeldOut, r_squared
@@ -75,7 +76,7 @@ def _of_arm(study: Study, arm: str) -> xr.Dataset:
     errors, edges = held.errors, np.cumsum([0, *map(len, study.split.test)])[:-1]
     r2, interval = _score(study, arm)
     unseen, unseen_interval = _score(study.unseen(arm), arm)
-    by_prefix = held.errors_of_means(study.rows.prefix).r2 if "prefix_id" in study.store else np.nan
+    by_prefix = held.r2_of_means(study.rows.prefix) if "prefix_id" in study.store else np.nan
     return xr.Dataset(
         {
             "r2": r2,

@@ -17,11 +17,11 @@ from core.protocol.bags import (
     map_bags,
     n_bags,
 )
+from core.protocol.baselines import PENALTY_FACTORS
 from core.protocol.fits import answer_components, whole_fit
 from core.protocol.gate import Gate
 from core.protocol.imported_gates import no_refits
 from core.protocol.intervals import with_bounds
-from core.protocol.map_gates import PENALTY_FACTORS
 from core.protocol.operator import gate_tasks, is_imported, operator_gates, operator_of
 from core.protocol.settings import ChosenOperator, OperatorSettings
 from core.protocol.steps import Findings, Pieces, Task, read, shared_fit
