@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
 import scipy.linalg
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import core
 from data.demo import planted
@@ -22,8 +25,8 @@ def oblique():
     return dict(zip("abc", np.random.default_rng(0).normal(size=(3, 6)) + 1, strict=True))
 
 
-def independence(result):
-    return next(gate.status for gate in core.gates_of(result) if gate.name == "Independent traits")
+def status(result, name):
+    return next(gate.status for gate in core.gates_of(result) if gate.name == name)
 
 
 def test_names_one_planted_trait_of_each_kind():
@@ -49,7 +52,7 @@ def test_equals_the_formulas_on_oblique_traits_in_any_order(saved, with_traits, 
     for order in ("abc", "cab"):
         store = saved(with_traits({name: oblique[name] for name in order}))
         result = core.compute(store, "trait-gain", **FAST).isel(arm=0)
-        assert independence(result) == "pass"
+        assert status(result, "Independent traits") == "pass"
         result = result.sortby(["trait", "trait_in", "trait_out"])
         for name, values in expected.items():
             np.testing.assert_allclose(result[name], values, atol=1e-10)
@@ -65,7 +68,7 @@ def test_a_new_trait_refits_nothing(saved, with_traits, oblique):
 def test_collinear_traits_have_gains_but_no_matrix(computed, with_traits, oblique):
     dataset = with_traits(oblique | {"sum": oblique["a"] + oblique["b"]})
     result = computed(dataset, "trait-gain", **FAST)
-    assert independence(result) == "caution"
+    assert status(result, "Independent traits") == "caution"
     assert result["gain_matrix"].isnull().all()
     assert result["gain"].notnull().all()
     assert "inconclusive" in result["verdict"]
@@ -84,3 +87,30 @@ def test_noise_withholds_every_verdict(computed, oblique):
     result = computed(world.dataset(world.noise(), oblique), "trait-gain", **FAST)
     assert (result["verdict"] == "withheld").all()
     assert result["gain"].notnull().all()
+
+
+@pytest.mark.parametrize(
+    ("prefixes", "penalty", "verdicts"),
+    [
+        (8, 1.0, ["inconclusive"] * 2),  # most of each trait is unseen
+        (200, 400.0, ["inconclusive", "re-weighted"]),  # the penalty halves every gain
+        (200, 1.0, ["maintained", "re-weighted"]),
+    ],
+)
+def test_what_a_fit_would_do_to_a_copy_is_no_verdict(computed, prefixes, penalty, verdicts):
+    """The first trait is copied, and the second flipped."""
+    world = crossed_world(prefixes, 2, 24)
+    inputs, traits = world.prefix_end[world.prefix], np.eye(24)[:2]
+    answer = inputs - 2 * np.outer(inputs[:, 1], traits[1])
+    dataset = world.dataset(answer, dict(zip("ab", traits, strict=True)))
+    settings = FAST | {"arms": "prefix_end", "penalty": penalty}
+    if prefixes == 8:  # so that the gates pass on so few prefixes
+        settings |= {"folds": "query", "n_folds": 2}
+    result = computed(dataset, "trait-gain", **settings).isel(arm=0)
+    assert result["verdict"].values.tolist() == verdicts
+    assert status(result, "Copy control") == ("pass" if "maintained" in verdicts else "caution")
+
+    copy = make_pipeline(StandardScaler(), Ridge(penalty)).fit(inputs, inputs)
+    images = copy.predict(traits) - copy.predict(0 * traits)
+    np.testing.assert_allclose(result["copy_gain"], np.linalg.norm(images, axis=1))
+    np.testing.assert_allclose(result["copy_cosine"] * result["copy_gain"], np.diag(images))

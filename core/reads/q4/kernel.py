@@ -7,6 +7,7 @@ import xarray as xr
 
 from core.numerics.device import Array, squared_norms, to_numpy
 from core.numerics.moments import spectrum_of
+from core.numerics.patterns import column_variance
 from core.numerics.singular import qr, svd
 from core.protocol.fits import fitted_ridge, whole_fit
 from core.protocol.gate import Gate
@@ -22,7 +23,6 @@ from core.protocol.operator import (
 )
 from core.protocol.per_fold import PerFold, pieces_of
 from core.protocol.settings import ChosenOperator
-from core.protocol.states import batches
 from core.protocol.steps import TRAITS, Findings, Pieces, Task, read, shared_fit
 from core.protocol.study import Study
 
@@ -45,13 +45,6 @@ class Seen:
     reach: Array
 
 
-def _column_variance(study: Study, arm: str, mean: Array) -> Array:
-    xp, inputs, rows = study.device.xp, study.inputs(arm), study.rows.fit
-    squares = ((inputs.take(some) - mean) ** 2 for some in batches(rows, inputs.dim))
-    total = sum(xp.sum(block, axis=0, dtype=xp.float64) for block in squares)
-    return study.device.put(total / len(rows))
-
-
 def _above_rounding(study: Study, arm: str, variance: Array) -> Array:
     """A mask of the fit's components that vary by more than storage and arithmetic round."""
     fit, stored = whole_fit(study, arm), "context" if arm == "query_averaged" else arm
@@ -68,7 +61,7 @@ def _fit_and_svd(study: Study, arm: str) -> list[Task]:
 @shared_fit("seen directions", settings=ChosenOperator, builds_on=_fit_and_svd)
 def fitted_seen(study: Study, arm: str) -> Pieces:
     fit, singular = whole_fit(study, arm), operator_of(study, arm).singular
-    variance = _column_variance(study, arm, fit.mean_x)
+    variance = column_variance(fit)
     varies = _above_rounding(study, arm, variance)
     # x - x̄ = patterns z, where z are the fit's coordinates.
     loadings, spectrum = fit.loadings[:, varies], fit.spectrum[varies]

@@ -4,9 +4,17 @@ import numpy as np
 import xarray as xr
 
 from core.numerics.device import to_numpy
+from core.numerics.patterns import copied
 from core.numerics.subspaces import loewdin
+from core.protocol.fits import answer_basis, whole_fit
 from core.protocol.gate import Gate, certified
-from core.protocol.operator import GainSettings, operator_gates, operator_of, singular_tasks
+from core.protocol.operator import (
+    GainSettings,
+    is_imported,
+    operator_gates,
+    operator_of,
+    singular_tasks,
+)
 from core.protocol.steps import TRAITS, Findings, read
 from core.protocol.study import Study
 
@@ -21,6 +29,7 @@ LEAST_INDEPENDENCE = 1e-3
     question="q5",
     asks="Does each trait pass from input to answer unchanged?",
     settings=GainSettings,
+    version=2,
     needs=("traits",),
     uses=TRAITS,
     builds_on=singular_tasks,
@@ -35,6 +44,7 @@ def trait_gain(study: Study) -> Findings:
         arm=list(study.arms), trait=names, trait_out=names, trait_in=names
     )
     gates = [*operator_gates(study), independence]
+    gates += [_copy_gate(result.sel(arm=arm), arm) for arm in study.arms if not is_imported(study)]
     result["verdict"] = result["verdict"].where(certified(result, gates), "withheld")
     return result.assign_attrs(
         least_gain=study.settings.least_gain,
@@ -62,7 +72,7 @@ def fates(
     """Each direction's verdict: the first rule that holds. `least_gain` is a gain, not a share."""
     rules = {
         "discarded": (gain < least_gain) | (gain == 0),
-        "maintained": (cosine >= LEAST_COSINE) & (np.abs(gain - 1) <= MOST_GAIN_CHANGE),
+        "maintained": _maintained(gain, cosine),
         "re-weighted": np.abs(cosine) >= LEAST_COSINE,
         "rotated": others > outside,
         "re-encoded": others <= outside,
@@ -70,8 +80,44 @@ def fates(
     return np.select(list(rules.values()), list(rules), "inconclusive")
 
 
+def like_a_copy(
+    verdicts: np.ndarray,
+    found: tuple[np.ndarray, np.ndarray],
+    copy: tuple[np.ndarray, np.ndarray],
+    least_gain: float,
+) -> np.ndarray:
+    """Where a verdict may be the fit's own doing, since a trait that passed unchanged would look
+    the same. `found` and `copy` are (gain, cosine)."""
+    (gain, cosine), (copy_gain, copy_cosine) = found, copy
+    off_its_line = (copy_gain < least_gain) | (copy_gain == 0) | (copy_cosine < LEAST_COSINE)
+    as_shrunk = _maintained(_share(gain, copy_gain), cosine) & ~_maintained(*copy)
+    return (verdicts != "maintained") & np.where(verdicts == "re-weighted", as_shrunk, off_its_line)
+
+
+def _maintained(gain: np.ndarray, cosine: np.ndarray) -> np.ndarray:
+    return (cosine >= LEAST_COSINE) & (np.abs(gain - 1) <= MOST_GAIN_CHANGE)
+
+
 def _share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return part / np.where(whole > 0, whole, np.nan)
+
+
+def _gain_and_cosine(units: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    gain = np.linalg.norm(images, axis=0)
+    return gain, _share((units * images).sum(axis=0), gain)
+
+
+def copy_control(study: Study, arm: str, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The gain and cosine that the arm's fit would show for directions that pass unchanged. NaN
+    for an imported operator, whose inputs and penalty are not known."""
+    if is_imported(study):
+        return _gain_and_cosine(units, units * np.nan)
+    images, basis = (
+        copied(whole_fit(study, arm), study.device.put(units)),
+        answer_basis(study, 0, whole=True),
+    )
+    images = images if basis is None else basis @ (basis.T @ images)
+    return _gain_and_cosine(units, to_numpy(images).astype(np.float64))
 
 
 def _of_arm(study: Study, arm: str, traits: np.ndarray, frame: np.ndarray) -> xr.Dataset:
@@ -80,12 +126,16 @@ def _of_arm(study: Study, arm: str, traits: np.ndarray, frame: np.ndarray) -> xr
         to_numpy(operator.singular @ study.device.put(columns)).astype(np.float64)
         for columns in (traits, frame)
     )
-    gain, matrix = np.linalg.norm(moved, axis=0), frame.T @ moved_frame
-    cosine = _share((traits * moved).sum(axis=0), gain)
+    (gain, cosine), matrix = _gain_and_cosine(traits, moved), frame.T @ moved_frame
     energy = (moved_frame**2).sum(axis=0)
     outside = _share(((moved_frame - frame @ matrix) ** 2).sum(axis=0), energy)
     others = _share((matrix**2).sum(axis=0) - np.diagonal(matrix) ** 2, energy)
     least_gain = study.settings.least_gain * operator.typical_gain
+    verdicts, copy = (
+        fates(gain, cosine, others, outside, least_gain),
+        copy_control(study, arm, traits),
+    )
+    unsure = like_a_copy(verdicts, (gain, cosine), copy, least_gain)
     return xr.Dataset(
         {
             "gain_matrix": (("trait_out", "trait_in"), matrix),
@@ -93,8 +143,23 @@ def _of_arm(study: Study, arm: str, traits: np.ndarray, frame: np.ndarray) -> xr
             "other_traits_share": ("trait", others),
             "cosine": ("trait", cosine),
             "gain": ("trait", gain),
-            "verdict": ("trait", fates(gain, cosine, others, outside, least_gain)),
+            "copy_gain": ("trait", copy[0]),
+            "copy_cosine": ("trait", copy[1]),
+            "verdict": ("trait", np.where(unsure, "inconclusive", verdicts)),
             "typical_gain": operator.typical_gain,
             "discarded_below": least_gain,
         }
     )
+
+
+def _copy_gate(found: xr.Dataset, arm: str) -> Gate:
+    gain, cosine = found["copy_gain"].values, found["copy_cosine"].values
+    if not (missed := int((~_maintained(gain, cosine)).sum())):
+        sentence = "A trait that passed unchanged would be found maintained."
+        return Gate("Copy control", "pass", 0, sentence, arm)
+    sentence = (
+        f"Had they passed unchanged, {missed} of {len(gain)} traits would still not be found "
+        f"maintained: the fit would show a median gain of {np.median(gain):.2f}. Verdicts that "
+        "this explains are inconclusive. More distinct inputs would sharpen the fit."
+    )
+    return Gate("Copy control", "caution", missed, sentence, arm)
