@@ -10,15 +10,11 @@ import pandas as pd
 from core.geometry.frame import Frame
 from core.geometry.inputs import NumericsError, generator, host_array, real_array, whole_number
 from core.geometry.regret import Regrets
-from core.geometry.shrinkage import resampled_shrinkage
 from core.numerics.device import Array, Device, to_numpy
-from core.numerics.moments import column_mean
 from core.numerics.resampling import group_weights, percentile_interval
 
 # A float32 null basis leaves a few rounding steps of a gauge direction outside itself.
 GAUGE_TOLERANCE = 32 * float(np.finfo(np.float32).eps)
-# Refitting the shrinkage is quadratic in the rows. Past this many, the frame's own is kept.
-MOST_GRAM_ROWS = 25_000
 BLOCK_ROWS = 4096
 
 
@@ -58,8 +54,8 @@ def canonical_angle(
 ) -> CanonicalAngle:
     """The cosine of two directions' canonical forms, aᵀΣb / √(aᵀΣa · bᵀΣb), beside their raw one.
 
-    With the frame's `activations` (n, d), the frame is refitted on `draws` resamples of the rows,
-    or of whole `groups` (n labels), for a 95% interval.
+    With the frame's `activations` (n, d), the covariance is refitted on `draws` resamples of the
+    rows, or of whole `groups` (n labels), for a 95% interval.
     """
     raw, forms = _forms(frame, a=a, b=b)
     distance = float(np.linalg.norm(forms[:, 0] - forms[:, 1]))
@@ -74,8 +70,8 @@ def canonical_angle(
     codes = _group_codes(groups, len(rows))
     weights = group_weights(codes, whole_number(draws, "draws", 19), generator(seed))
     blocks = (rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS))
-    scores, resampled = resampled_cosines(raw, frame, blocks, weights, Device.of(rows))
-    low, high = percentile_interval(resampled[:, 0, 1], codes.max() + 1)
+    scores = scores_along(raw, frame, blocks)
+    low, high = cosine_intervals(raw, frame, scores, weights, codes.max() + 1)[0, 1]
     regrets = Regrets.of(scores)
     if np.isnan(regrets.mean[0, 1]):
         raise NumericsError("These activations do not vary along a or b. Give the frame's own.")
@@ -116,44 +112,44 @@ def canonical_forms(directions: np.ndarray, frame: Frame) -> np.ndarray:
     return unit_columns(to_numpy(frame.sigma_sqrt) @ gauge_fixed(directions, frame))
 
 
-def resampled_cosines(
+def scores_along(directions: np.ndarray, frame: Frame, blocks: Iterable[Array]) -> np.ndarray:
+    """The rows' scores (n, t) along `directions` (d, t) without their null part."""
+    fixed = np.nan_to_num(gauge_fixed(directions, frame))
+    return np.concatenate([to_numpy(block).astype(np.float64) @ fixed for block in blocks])
+
+
+def cosine_intervals(
     directions: np.ndarray,
     frame: Frame,
-    blocks: Iterable[Array],
+    scores: np.ndarray,
     weights: Iterable[np.ndarray],
-    device: Device,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' scores (n, t) along `directions` (d, t), and the canonical cosines (draws, t, t)
-    in frames refitted with each of `weights` (n,) as the rows' counts. The null basis is kept.
+    n_groups: int,
+) -> np.ndarray:
+    """(t, t, 2) bounds, from covariances refitted with each of `weights` (n,) as the rows' counts.
 
-    aᵀΣb = (1 - ρ) cov(Xa, Xb) + ρ (tr S / d) a·b, so a refit needs the scores, ρ and tr S alone.
+    Shrinkage pulls a cosine towards the raw one, so the bounds span both its interval and that of
+    the plain covariance, which covers the true cosine. The intensity is not refitted: repeated
+    rows make a resample seem less spherical than it is, and that interval may miss both.
     """
     fixed, meta = np.nan_to_num(gauge_fixed(directions, frame)), frame.estimator_meta
-    parts, refits = [], meta["shrinkage"] == "lw"
-    kept: list[Array] = []
-    for block in blocks:
-        parts.append(to_numpy(block).astype(np.float64, copy=False) @ fixed)
-        refits = refits and sum(map(len, parts)) <= MOST_GRAM_ROWS
-        kept = [*kept, device.put(block)] if refits else []
-    scores = np.concatenate(parts)
-    intensity, floor = np.array([meta["shrinkage_intensity"]]), np.array([meta["shrinkage_floor"]])
-    if refits:
-        rows, weights = device.xp.concat(kept), np.stack(list(weights))
-        kept.clear()
-        rows -= column_mean(rows)
-        intensity, trace = resampled_shrinkage(rows, weights)
-        floor = intensity * trace / frame.dim
-    covariances = np.stack([_weighted_covariance(scores, counts) for counts in weights])
-    shrunk = (1 - intensity[:, None, None]) * covariances + floor[:, None, None] * (fixed.T @ fixed)
-    variances = np.diagonal(shrunk, axis1=1, axis2=2)
-    lengths = np.sqrt(np.where(variances > 0, variances, np.nan))
-    return scores, (shrunk / lengths[:, :, None] / lengths[:, None, :]).clip(-1, 1)
+    centred = np.ascontiguousarray((scores - scores.mean(axis=0)).T)
+    plain = np.stack([_weighted_covariance(centred, counts) for counts in weights])
+    shrunk = (1 - meta["shrinkage_intensity"]) * plain + meta["shrinkage_floor"] * (fixed.T @ fixed)
+    first, second = (percentile_interval(_correlations(one), n_groups) for one in (plain, shrunk))
+    return np.stack([np.fmin(first, second)[..., 0], np.fmax(first, second)[..., 1]], axis=-1)
 
 
-def _weighted_covariance(scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _weighted_covariance(centred: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Of scores (t, n)."""
     shares = counts / max(counts.sum(), 1)
-    centred = scores - shares @ scores
-    return (centred.T * shares) @ centred
+    mean = centred @ shares
+    return (centred * shares) @ centred.T - np.outer(mean, mean)
+
+
+def _correlations(covariances: np.ndarray) -> np.ndarray:
+    variances = np.diagonal(covariances, axis1=1, axis2=2)
+    lengths = np.sqrt(np.where(variances > 0, variances, np.nan))
+    return (covariances / lengths[:, :, None] / lengths[:, None, :]).clip(-1, 1)
 
 
 def _forms(frame: Frame, **named: Array) -> tuple[np.ndarray, np.ndarray]:

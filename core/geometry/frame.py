@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from core.numerics.device import Array, Device, to_numpy
-from data import chunks
 from data.errors import StoreError
+from data.staging import staged
 
 ARRAYS = ("mean", "sigma_sqrt", "sigma_inv_sqrt", "null_basis", "spectrum")
 
@@ -65,7 +65,7 @@ class Frame:
         """Write one .npz file, whole or not at all."""
         if Path(path).is_dir():
             raise StoreError(f"{path} is a folder. Name a file to save the frame in.")
-        with chunks.staged(Path(path)) as stage, stage.open("wb") as file:
+        with staged(Path(path)) as stage, stage.open("wb") as file:
             np.savez(file, allow_pickle=False, **self.to_arrays())
 
     @classmethod
@@ -73,7 +73,7 @@ class Frame:
         try:
             with Path(path).open("rb") as file:
                 return cls.from_arrays(np.lib.npyio.NpzFile(file), device)
-        except (OSError, KeyError, TypeError, zipfile.BadZipFile) as error:
+        except (OSError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise StoreError(
                 f"Cannot read a frame from {path} ({error}). Give a file that Frame.save wrote."
             ) from error

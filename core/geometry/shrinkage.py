@@ -2,28 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from core.numerics.device import Array, like, namespace, squared_norms, to_numpy
+from core.numerics.device import Array, like, namespace, squared_norms
 from core.numerics.moments import Moments, column_mean
-
-GRAM_ROWS = 1024
-
-
-def ledoit_wolf(n: Array, dim: int, trace: Array, square: Array, fourth: Array) -> np.ndarray:
-    """The intensity ρ in Σ = (1 - ρ) S + ρ (tr S / d) I, elementwise over its arguments.
-
-    S is the covariance of n rows, `square` is ‖S‖²_F and `fourth` the mean of ‖x - x̄‖⁴.
-    ρ = min(1, ((fourth - square) / n) / (square - trace² / d)).
-    """
-    noise, spread = (fourth - square) / n, np.asarray(square - trace**2 / dim)
-    intensity = np.divide(noise, spread, out=np.zeros(spread.shape), where=spread > 0)
-    return intensity.clip(0, 1) * (dim > 1)
-
-
-def squared_sum(matrix: Array) -> float:
-    """‖matrix‖²_F, summed in float64."""
-    return float(squared_norms(matrix).sum())
 
 
 @dataclass(frozen=True)
@@ -52,10 +32,12 @@ class FourthMoments:
 
     @property
     def intensity(self) -> float:
-        n, square = self.second.n, squared_sum(self.second.xx)
-        return float(
-            ledoit_wolf(n, len(self.third), self.trace / n, square / n**2, self.fourth / n)
-        )
+        """ρ in Σ = (1 - ρ) S + ρ (tr S / d) I: the sampling error of the covariance S, over its
+        distance from a sphere. Both are squared, and ρ is at most 1."""
+        n, dim = self.second.n, len(self.third)
+        square = float(squared_norms(self.second.xx).sum()) / n**2
+        noise, spread = (self.fourth / n - square) / n, square - (self.trace / n) ** 2 / dim
+        return min(max(noise / spread, 0.0), 1.0) if spread > 0 and dim > 1 else 0.0
 
     def _about(self, centre: Array) -> tuple[Array, float]:
         """(third, fourth) with `centre` in the place of x̄."""
@@ -64,28 +46,3 @@ class FourthMoments:
         third = self.third + 2 * stretched + (self.trace + n * length) * shift
         crossed = 4 * float(shift @ (self.third + stretched))
         return third, self.fourth + crossed + 2 * length * self.trace + n * length**2
-
-
-def resampled_shrinkage(rows: Array, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(ρ, tr S) of each resample of centred `rows` (n, d), with `weights` (draws, n) its counts.
-
-    No d x d matrix is formed: ‖Σ wᵢ xᵢxᵢᵀ‖²_F = Σ wᵢ wⱼ (xᵢ·xⱼ)², so one pass over the rows'
-    Gram matrix serves every draw.
-    """
-    xp, counts = namespace(rows), weights.sum(axis=1)
-    size = float(xp.max(xp.abs(rows))) or 1.0  # so that no fourth power leaves float32's range
-    rows, shares = rows / size, weights / np.maximum(counts, 1)[:, None]
-    placed = like(shares, rows)
-    means = placed @ rows
-    along, lengths = to_numpy(means @ rows.T).astype(np.float64), squared_norms(means)
-    norms = squared_norms(rows) - 2 * along + lengths[:, None]
-    square = lengths**2 - 2 * (shares * along**2).sum(axis=1)
-    for start in range(0, len(rows), GRAM_ROWS):
-        stop = min(start + GRAM_ROWS, len(rows))
-        gram = rows[:stop] @ rows[start:stop].T
-        gram *= gram
-        gram[:start] *= 2  # for the blocks across the diagonal
-        products = (placed[:, :stop] @ gram) * placed[:, start:stop]
-        square += to_numpy(xp.sum(products, axis=1, dtype=xp.float64))
-    trace, fourth = (shares * norms).sum(axis=1), (shares * norms**2).sum(axis=1)
-    return ledoit_wolf(np.maximum(counts, 1), rows.shape[1], trace, square, fourth), trace * size**2

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from core.geometry import Frame, FrameFitter, NumericsError
-from core.numerics.device import to_numpy
+from core.numerics.device import Device, to_numpy
 from core.protocol.fits import answer_basis
 from core.protocol.gate import Gate
 from core.protocol.settings import Settings
@@ -18,29 +18,31 @@ MOST_SHRINKAGE = 0.5
 
 
 def frame_rows(study: Study, site: str) -> np.ndarray:
-    """The store rows that a frame rests on: the fit rows, with a repeated input counted once."""
-    if site in (ANSWER, "context"):
-        return study.rows.fit
-    return study.rows.fit[
-        np.unique(study.inputs(site).content[study.rows.fit], return_index=True)[1]
-    ]
+    """The store rows that a frame rests on, rising: the fit rows, with a repeated input once."""
+    rows = study.rows.fit
+    if site not in (ANSWER, "context"):
+        rows = rows[np.unique(study.inputs(site).content[rows], return_index=True)[1]]
+    return np.sort(rows)
 
 
 def frame_blocks(study: Study, site: str) -> Iterator[np.ndarray]:
-    """The activations of `frame_rows`, in order and in the store's coordinates, as float64."""
+    """The activations of `frame_rows`, in the store's coordinates. They are float32 unless it holds
+    float64, so that the fit knows how much of their spread is rounding."""
     source = study.answers if site == ANSWER else study.inputs(site)
+    name = {ANSWER: study.settings.target, "query_averaged": "context"}.get(site, site)
+    precision = np.promote_types(study.store.dtype(name), np.float32)
     basis = answer_basis(study, 0, whole=True) if site == ANSWER else None
     kept = None if basis is None else to_numpy(basis).astype(np.float64)
     for rows in study.each(list(batches(frame_rows(study, site), source.dim))):
         block = to_numpy(source.take(rows)) + source.origin
-        yield block if kept is None else block @ kept @ kept.T
+        yield (block if kept is None else block @ kept @ kept.T).astype(precision, copy=False)
 
 
-@shared_fit("frame fit")
+@shared_fit("frame fit", version=2)
 def fitted_frame(study: Study, site: str, shrinkage: str) -> Pieces:
-    fitter, exact = FrameFitter(shrinkage, site=site), study.device.at("float64")
+    fitter = FrameFitter(shrinkage, site=site)
     for block in frame_blocks(study, site):
-        fitter.update(exact.put(block))
+        fitter.update(study.device.at(Device.of(block).precision).put(block))
     yield from fitter.frame().to_arrays().items()
 
 

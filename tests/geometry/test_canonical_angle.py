@@ -4,10 +4,8 @@ import torch
 from sklearn.covariance import ledoit_wolf
 
 from core.geometry import NumericsError, canonical, canonical_angle, canonicalize, fit_frame
-from core.geometry import shrinkage as shrinking
 from core.geometry.regret import Regrets
-from core.numerics.device import Device
-from core.numerics.resampling import group_weights
+from core.numerics.resampling import group_weights, percentile_interval
 
 
 def sample(seed=0, n=200, dim=6):
@@ -55,23 +53,29 @@ def test_the_form_is_a_float32_unit_vector_at_any_scale(scale):
 
 
 @pytest.mark.parametrize(("n", "dim"), [(60, 8), (20, 40)])
-def test_resampled_cosines_equal_a_scikit_learn_refit_per_draw(monkeypatch, n, dim):
-    monkeypatch.setattr(shrinking, "GRAM_ROWS", 16)
+def test_the_interval_spans_those_of_the_plain_and_of_scikit_learn_s_shrunk_refits(n, dim):
     x, *_ = sample(n=n, dim=dim)
-    pair = (x[:2] - x[2]).T
-    weights = list(group_weights(np.arange(n) // 2, 8, np.random.default_rng(0)))
-    _, found = canonical.resampled_cosines(pair, fit_frame(x), np.split(x, 2), weights, Device())
-    refits = [ledoit_wolf(np.repeat(x, counts.astype(int), axis=0))[0] for counts in weights]
-    np.testing.assert_allclose(
-        found[:, 0, 1], [cosine_under(c, *pair.T) for c in refits], atol=1e-6
-    )
+    pair, frame, (whole, intensity) = (x[:2] - x[2]).T, fit_frame(x), ledoit_wolf(x)
+    weights = list(group_weights(np.arange(n) // 2, 40, np.random.default_rng(0)))
+    scores = canonical.scores_along(pair, frame, np.split(x, 2))
+    found = canonical.cosine_intervals(pair, frame, scores, weights, n // 2)[0, 1]
+    plain = np.array([np.cov(x.T, fweights=counts, ddof=0) for counts in weights])
+    shrunk = whole + (1 - intensity) * (plain - np.cov(x.T, ddof=0))
+    cosines = np.array([[cosine_under(c, *pair.T) for c in refits] for refits in (plain, shrunk)])
+    bounds = percentile_interval(cosines.T, n // 2)
+    np.testing.assert_allclose(found, [bounds.min(), bounds.max()], atol=1e-6)
 
 
-def test_many_rows_keep_the_frame_s_shrinkage(monkeypatch):
-    x, a, b = sample(n=2000)
-    refitted = canonical_angle(a, b, fit_frame(x), x)
-    monkeypatch.setattr(canonical, "MOST_GRAM_ROWS", 100)
-    assert canonical_angle(a, b, fit_frame(x), x).interval == pytest.approx(refitted.interval, 1e-3)
+def test_under_heavy_shrinkage_the_interval_holds_both_the_estimate_and_the_truth():
+    """A refitted intensity gives about 0.41 to 0.56, between the estimate of 0.3 and the truth."""
+    rng, deviation, covered = np.random.default_rng(0), np.r_[2, np.ones(99)], 0
+    a, b = np.eye(100)[0] + np.outer([1, -1], np.eye(100)[1])
+    for _ in range(20):
+        x = rng.normal(size=(300, 100)) * deviation
+        angle = canonical_angle(a, b, fit_frame(x), x, draws=100)
+        assert angle.interval[0] < angle.cosine < 0.45 < angle.interval[1]
+        covered += angle.interval[1] > 0.6
+    assert covered >= 18
 
 
 def test_only_the_interval_over_groups_covers_the_truth_of_grouped_rows():

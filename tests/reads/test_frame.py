@@ -33,3 +33,11 @@ def test_a_basis_makes_the_rest_null_and_a_constant_input_has_no_frame(computed)
     assert result["site"].values.tolist() == ["answer"]
     assert result["n_null"].item() == 4
     assert "never varies" in core.gates_of(result)[1].sentence
+
+
+def test_the_rounding_of_a_float32_store_s_offset_does_not_hide_a_null_direction(computed):
+    world = crossed_world(8, 20, 6)
+    answers = world.noise()
+    answers = (answers - answers.mean(axis=1, keepdims=True) + 1000).astype(np.float32)
+    result = computed(world.dataset(answers), "frame", arms="context")
+    assert result["n_null"].values.tolist() == [1, 0]

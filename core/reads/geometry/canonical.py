@@ -6,10 +6,16 @@ import numpy as np
 import xarray as xr
 
 from core.geometry import Frame
-from core.geometry.canonical import canonical_forms, cosines, resampled_cosines, unit_columns
+from core.geometry.canonical import (
+    canonical_forms,
+    cosine_intervals,
+    cosines,
+    scores_along,
+    unit_columns,
+)
 from core.geometry.regret import Regrets
 from core.numerics.device import to_numpy
-from core.protocol.frames import ANSWER, frame_blocks, frame_gate, frame_task, frames_of
+from core.protocol.frames import ANSWER, frame_blocks, frame_gate, frame_rows, frame_task, frames_of
 from core.protocol.gate import Gate
 from core.protocol.intervals import Bootstrap, with_bounds
 from core.protocol.map_gates import map_gates, operator_tasks
@@ -40,6 +46,7 @@ def _tasks(study: Study) -> list[Task]:
     question="geometry",
     asks="How alike are two directions, once the activations' own spread is allowed for?",
     settings=CanonicalSettings,
+    version=2,
     needs=TRAITS,
     builds_on=_tasks,
 )
@@ -57,17 +64,15 @@ def canonical(study: Study) -> Findings:
 
 
 def _between_traits(study: Study, traits: np.ndarray, frame: Frame) -> dict[str, Any]:
-    """In the answers' frame, which is refitted on resamples of whole groups."""
+    """In the answers' frame, with intervals from resamples of whole groups."""
     cosine = cosines(canonical_forms(traits, frame))
-    bootstrap = Bootstrap.over(study, study.rows.fit)
-    blocks = frame_blocks(study, ANSWER)
-    scores, resampled = resampled_cosines(
-        traits, frame, blocks, bootstrap.row_weights(), study.device
-    )
+    bootstrap = Bootstrap.over(study, frame_rows(study, ANSWER))
+    scores = scores_along(traits, frame, frame_blocks(study, ANSWER))
+    bounds = cosine_intervals(traits, frame, scores, bootstrap.row_weights(), bootstrap.n_groups)
     regrets = Regrets.of(scores)
     return {
         "cosine": (PAIR, cosine),
-        "cosine_interval": with_bounds(PAIR, bootstrap.interval(resampled)),
+        "cosine_interval": with_bounds(PAIR, bounds),
         "raw_cosine": (PAIR, cosines(traits)),
         "distance": (PAIR, np.sqrt(2 - 2 * cosine) * (1 - np.eye(len(cosine)))),
         "disagreement": (PAIR, regrets.disagreement),

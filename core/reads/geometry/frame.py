@@ -30,6 +30,7 @@ def _tasks(study: Study) -> list[Task]:
     question="geometry",
     asks="How unevenly do the activations spread over directions?",
     settings=FrameSettings,
+    version=2,
     builds_on=_tasks,
 )
 def frame(study: Study) -> Findings:
