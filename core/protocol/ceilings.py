@@ -1,21 +1,31 @@
 """The best R² open to a predictor: of one draw, and of a row from its prefix or query alone."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from core.numerics.device import add_by, squared_norms
+from core.numerics.device import Array, add_by, squared_norms, to_numpy
 from core.protocol import groups
 from core.protocol.scores import HeldOut
+from core.protocol.states import States, batches
 from core.protocol.study import Study
 
 
 @dataclass(frozen=True)
 class Draws:
-    """Repeated answers (rows, K, d) of the store `rows`, less their overall mean, in float64."""
+    """The repeated answers of the store `rows`, read a few rows at a time.
+
+    `states` holds all the store's draws, `per_row` of them in a run, and `place` is each store
+    row's run. With a `basis` (d, k), they are seen within it.
+    """
 
     rows: np.ndarray
-    values: np.ndarray
+    states: States
+    per_row: int
+    place: np.ndarray
+    basis: Array | None = None
 
     @classmethod
     def among(cls, study: Study, rows: np.ndarray) -> "Draws | None":
@@ -24,39 +34,67 @@ class Draws:
         drawn = study.settings.target == "answer" and study.settings.basis == "ambient"
         if not drawn or "draws" not in study.store or study.store.sizes["draw"] < 2:
             return None
-        position = np.full(study.store.n_rows, -1)
-        position[study.load("drawn_row").astype(int)] = np.arange(study.store.sizes["drawn"])
-        rows = rows[position[rows] >= 0]
+        place = np.full(study.store.n_rows, -1)
+        place[study.load("drawn_row").astype(int)] = np.arange(study.store.sizes["drawn"])
+        rows = rows[place[rows] >= 0]
         if len(rows) < 2:
             return None
-        values = study.load("draws")[position[rows]].astype(np.float64)
-        return cls(rows, values - values.mean(axis=(0, 1)))
+        return cls(rows, _all_draws(study), study.store.sizes["draw"], place)
 
     def of(self, rows: np.ndarray) -> "Draws":
-        """The draws of some of these rows, in that order, about their own mean."""
-        order = np.argsort(self.rows)
-        values = self.values[order[np.searchsorted(self.rows, rows, sorter=order)]]
-        return Draws(rows, values - values.mean(axis=(0, 1)))
+        """The draws of some of these rows, in that order."""
+        return replace(self, rows=rows)
 
-    def variances(self, directions: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    @cached_property
+    def mean(self) -> Array:
+        return self.states.mean(np.sort(self._entries(self.rows)))
+
+    def blocks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Array]]:
+        """(some of `rows`, their draws less the `mean` of all: (len(some) · K, d)), in order."""
+        for some in batches(rows, self.per_row * self.states.dim):
+            values = self.states.take(self._entries(some)) - self.mean
+            yield some, values if self.basis is None else values @ self.basis @ self.basis.T
+
+    def by_row(self, values: Array) -> np.ndarray:
+        """A block (rows · K, k) as (rows, K, k), in float64 on the host."""
+        shape = len(values) // self.per_row, self.per_row, values.shape[1]
+        return to_numpy(values).astype(np.float64).reshape(shape)
+
+    def variances(
+        self, directions: Array | None = None, rows: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's part in the variance between rows, net of within/K, and its variance within.
 
         Both are (rows,), or (rows, k) along the columns of `directions`; their means estimate
-        the two variances without bias.
+        the two variances without bias. With `rows`, just those rows' parts are given.
         """
-        between, within = variance_parts(
-            self.values if directions is None else self.values @ directions
-        )
-        return (
-            (between.sum(axis=1), within.sum(axis=1)) if directions is None else (between, within)
-        )
+        along, parts = None if directions is None else self.states.device.put(directions), []
+        for _, block in self.blocks(self.rows if rows is None else rows):
+            values = self.by_row(block if along is None else block @ along)
+            part = np.array(variance_parts(values, len(self.rows)))
+            parts.append(part.sum(axis=2) if along is None else part)
+        between, within = np.concatenate(parts, axis=1)
+        return between, within
+
+    def _entries(self, rows: np.ndarray) -> np.ndarray:
+        return (self.place[rows, None] * self.per_row + np.arange(self.per_row)).ravel()
 
 
-def variance_parts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Between and within, each (rows, k), of centred draws (rows, K, k)."""
-    n_rows, n_draws = values.shape[:2]
+def _all_draws(study: Study) -> States:
+    store = study.store
+
+    def load() -> States:
+        blocks = (block.reshape(-1, store.dim) for _, block in store.blocks("draws", study.layer))
+        shape = store.sizes["drawn"] * store.sizes["draw"], store.dim
+        return States(blocks, shape, study.device, study.bank.root)
+
+    return study.remember(("draws", study.layer, study.device), load)
+
+
+def variance_parts(values: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Between and within, each (rows, k), of draws (rows, K, k) less the mean of `n_rows` rows'."""
     within = values.var(axis=1, ddof=1)
-    return values.mean(axis=1) ** 2 * n_rows / (n_rows - 1) - within / n_draws, within
+    return values.mean(axis=1) ** 2 * n_rows / (n_rows - 1) - within / values.shape[1], within
 
 
 def noise_ceiling(between: np.ndarray, within: np.ndarray) -> np.ndarray:
@@ -75,16 +113,7 @@ def group_ceilings(held: HeldOut, codings: dict[str, np.ndarray]) -> dict[str, t
     if not codings:
         return {}
     codes = [np.unique(coding[held.rows], return_inverse=True)[1] for coding in codings.values()]
-    sums = [held.study.device.zeros(int(code.max()) + 1, held.study.store.dim) for code in codes]
-    start = 0
-    for _, rows, truth, _ in held.blocks():
-        for code, total in zip(codes, sums, strict=True):
-            add_by(total, truth, code[start : start + len(rows)])
-        start += len(rows)
-    between = [
-        (squared_norms(total) / np.bincount(code)).sum()
-        for code, total in zip(codes, sums, strict=True)
-    ]
+    between = [_between_groups(held, code) for code in codes]
     sst = held.errors.sst.sum()
     factors = [*codes, np.arange(len(held.rows))]
     expected = np.array([[_expected_square(by, effect) for effect in factors] for by in factors])
@@ -96,6 +125,21 @@ def group_ceilings(held: HeldOut, codings: dict[str, np.ndarray]) -> dict[str, t
         name: (float(effects[index]), float(between[index] / sst) if sst > 0 else np.nan)
         for index, name in enumerate(codings)
     }
+
+
+def _between_groups(held: HeldOut, codes: np.ndarray) -> float:
+    """The scored answers' sum of squares between groups, a run of groups at a time. `codes` has
+    one for each scored row. A lone row's part is already known."""
+    study, sizes = held.study, np.bincount(codes)
+    total, shared = held.errors.sst[sizes[codes] == 1].sum(), np.flatnonzero(sizes > 1)
+    place = np.zeros(study.store.n_rows, int)
+    for run in batches(shared, study.store.dim):
+        inside, sums = np.isin(codes, run), study.device.zeros(len(run), study.store.dim)
+        place[held.rows[inside]] = np.searchsorted(run, codes[inside])
+        for _, rows, truth, _ in held.blocks(only=held.rows[inside]):
+            add_by(sums, truth, place[rows])
+        total += (squared_norms(sums) / sizes[run]).sum()
+    return float(total)
 
 
 def _expected_square(by: np.ndarray, effect: np.ndarray) -> float:

@@ -1,6 +1,6 @@
 """The Hessian of the `mlp` context map's read-out of a direction, averaged over held-out rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +31,7 @@ class Curvature:
     bounded: np.ndarray  # (k, h): w∘mean(φ' d²u/dc²)
 
     @classmethod
-    def of(cls, bend: Bend, blocks: Sequence[Array]) -> "Curvature":
+    def of(cls, bend: Bend, blocks: Iterable[Array]) -> "Curvature":
         """Over the inputs in `blocks`, which are centred as the bend takes them."""
         encoder, network = bend.encoder, bend.network
         weight, bias = _host(network.weight), _host(network.bias)
@@ -66,7 +66,7 @@ class Curvature:
 def fold_curvatures(study: Study) -> list[Curvature]:
     """Each fold's network, on the rows that it scores. Builds on `fitted_rungs` of context."""
     return [
-        Curvature.of(bend, [x for _, x in study.contexts.blocks(test)])
+        Curvature.of(bend, (x for _, x in study.contexts.blocks(test)))
         for bend, test in zip(bends(study, "context", "mlp"), study.split.test, strict=True)
     ]
 

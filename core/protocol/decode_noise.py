@@ -1,12 +1,12 @@
 """Decode noise: ceilings with intervals, overall and per direction, and their gate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from core.numerics.device import Array, to_numpy
-from core.protocol.ceilings import Draws, noise_ceiling, variance_parts
+from core.protocol.ceilings import Draws, noise_ceiling
 from core.protocol.fits import answer_basis
 from core.protocol.gate import Gate
 from core.protocol.intervals import Bootstrap
@@ -51,31 +51,25 @@ def ambient_draws(study: Study, rows: np.ndarray) -> Draws | None:
 def fit_draws(study: Study) -> Draws | None:
     """The fit rows' draws, projected on the `basis` of all fit rows."""
     draws = ambient_draws(study, study.rows.fit)
-    return None if draws is None else _within_basis(study, draws)
+    return None if draws is None else replace(draws, basis=answer_basis(study, 0, whole=True))
 
 
-def _within_basis(study: Study, draws: Draws) -> Draws:
-    if (basis := answer_basis(study, 0, whole=True)) is None:
-        return draws
-    kept = to_numpy(basis).astype(np.float64)
-    return Draws(draws.rows, draws.values @ kept @ kept.T)
+def noise_of(draws: Draws) -> Noise:
+    """Summed over dimensions."""
+    return Noise(draws.rows, *draws.variances())
 
 
-def noise_of(study: Study, draws: Draws, along: np.ndarray | None = None) -> Noise:
-    """Summed over dimensions, or per column of `along` (rows, K, k): the draws' projections on
-    unit directions. One whose variance is within the storage's rounding has no ceiling."""
-    if along is None:
-        return Noise(draws.rows, *draws.variances())
-    rounding = rounding_variance(study, "draws", np.vdot(draws.values, draws.values))
-    varies = np.einsum("ijk,ijk->k", along, along) > rounding
-    between, within = variance_parts(along)
+def _noise_along(study: Study, draws: Draws, between: np.ndarray, within: np.ndarray) -> Noise:
+    """Per unit direction. One whose variance is within the storage's rounding has no ceiling."""
+    rounding = rounding_variance(study, "draws", float(np.sum(draws.variances())))
+    varies = (between + within).sum(axis=0) > rounding
     return Noise(draws.rows, between * varies, within * varies)
 
 
 def trait_ceilings(study: Study) -> tuple[np.ndarray, np.ndarray]:
     """Each trait's ceiling (t,) over the fit rows, and its interval (t, 2); NaN without draws."""
     draws, traits = fit_draws(study), study.traits[1]
-    noise = None if draws is None else noise_of(study, draws, draws.values @ traits)
+    noise = None if draws is None else _noise_along(study, draws, *draws.variances(traits))
     return _ceilings(study, noise, traits)
 
 
@@ -88,9 +82,8 @@ def scored_noise(study: Study, directions: Callable[[int], Array]) -> Noise | No
     for fold in map(int, np.unique(fold_of)):
         columns, basis = study.device.put(directions(fold)), answer_basis(study, fold)
         columns = columns if basis is None else basis @ (basis.T @ columns)
-        values = study.device.put(draws.values[fold_of == fold].reshape(-1, study.store.dim))
-        parts.append(to_numpy(values @ columns).astype(np.float64))
-    return noise_of(study, draws, np.concatenate(parts).reshape(*draws.values.shape[:2], -1))
+        parts.append(draws.variances(columns, draws.rows[fold_of == fold]))
+    return _noise_along(study, draws, *np.concatenate(parts, axis=1))
 
 
 def scored_ceilings(
@@ -113,20 +106,26 @@ def noise_gate(study: Study) -> Gate:
 
     It fails only where the draws cannot be repeats of the store's own answers.
     """
-    draws = ambient_draws(study, study.rows.fit)
+    draws = fit_draws(study)
     if draws is None:
         sentence = "There is no noise ceiling, so a low R² may be the map's fault or decode noise."
         return Gate(GATE, "caution", None, f"{sentence} {want_of_draws(study)}")
-    noise = noise_of(study, _within_basis(study, draws))
+    noise = noise_of(draws)
     ceiling, (low, high) = float(noise.ceiling), noise.interval(study)
-    n_rows, n_draws = draws.values.shape[:2]
-    too_near, too_far = _decoding_differs(study, draws)
+    n_rows, n_draws = len(draws.rows), draws.per_row
+    too_near, too_far = _decoding_differs(study, replace(draws, basis=None))
     if too_far:
         sentence = (
             "The rows' own answers lie much farther from their draws than the draws do from each "
             "other, so the ceiling is not theirs. Check the draws' layer, pooling and 'drawn_row'."
         )
         return Gate(GATE, "fail", ceiling, sentence)
+    if np.isnan(low):
+        sentence = (
+            "The drawn rows are of too few groups, or too alike, to bound a ceiling or to check it "
+            "against their own answers. Draw rows of more prefixes and queries."
+        )
+        return Gate(GATE, "caution", ceiling, sentence)
     sentence = (
         f"No predictor of one draw can pass R² {ceiling:.3f} (95% interval {low:.3f} to "
         f"{high:.3f}), by {n_draws} draws of {n_rows:,} rows."
@@ -155,10 +154,12 @@ def want_of_draws(study: Study) -> str:
 def _decoding_differs(study: Study, draws: Draws) -> tuple[bool, bool]:
     """Whether the rows' own answers are clearly (nearer to, farther from) their draws' means than
     one more draw would be, whose expected squared distance is within · (1 + 1/K)."""
-    own = to_numpy(study.answers.take(draws.rows)).astype(np.float64)
-    distance = ((own - own.mean(axis=0) - draws.values.mean(axis=1)) ** 2).sum(axis=1)
-    between, within = draws.variances()
-    expected = within * (1 + 1 / draws.values.shape[1])
+    centre, distances = study.answers.mean(np.sort(draws.rows)), []
+    for rows, block in draws.blocks(draws.rows):
+        own = to_numpy(study.answers.take(rows) - centre)
+        distances.append(((own - draws.by_row(block).mean(axis=1)) ** 2).sum(axis=1))
+    distance, (between, within) = np.concatenate(distances), draws.variances()
+    expected = within * (1 + 1 / draws.per_row)
     most = MOST_DISTANCE_FACTOR * expected + HARMLESS_SHARE * (between + within)
     excess = np.stack([expected / MOST_DISTANCE_FACTOR - distance, distance - most], axis=1)
     bootstrap = Bootstrap.over(study, draws.rows)

@@ -10,6 +10,7 @@ import xarray as xr
 from core.protocol.settings import DEFAULT_DRAWS, Settings
 
 Status = Literal["pass", "caution", "fail"]
+EFFORT = "Effort"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ def gates_of(result: xr.Dataset) -> list[Gate]:
     return [Gate(**gate) for gate in result.attrs["gates"]]
 
 
+def inherited(result: xr.Dataset) -> list[Gate]:
+    """The gates that bind a read which builds on this result. That read's effort is its own."""
+    return [gate for gate in gates_of(result) if gate.name != EFFORT]
+
+
 def certified(result: xr.Dataset, gates: Iterable[Gate]) -> xr.DataArray:
     """False wherever a failed gate withholds the claim: per arm, if the result has arms."""
     failed = {gate.arm for gate in gates if gate.status == "fail"}
@@ -47,4 +53,4 @@ def effort(settings: Settings) -> list[Gate]:
     if not settings.quick and draws >= DEFAULT_DRAWS:
         return []
     sentence = "Computed with less than the default effort. Run it in full before quoting it."
-    return [Gate("Effort", "caution", draws, sentence)]
+    return [Gate(EFFORT, "caution", draws, sentence)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from core.numerics.device import Array, like, sum_by, to_numpy
+from core.numerics.device import Array, add_by, like, to_numpy
 from core.numerics.effects import Crossing
 from core.protocol import groups
 from core.protocol.arms import Inputs
@@ -51,7 +51,7 @@ class Net:
         total = self.study.device.zeros(n_codes, self.states.dim)
         for at in batches(np.arange(len(rows)), self.states.dim):
             net = self.states.take(rows[at]) - self.effects[like(self.place[rows[at]], total)]
-            total += sum_by(net, codes[at], n_codes)
+            add_by(total, net, codes[at])
         return total
 
     def means(self, rows: np.ndarray) -> Inputs:

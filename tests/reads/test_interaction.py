@@ -31,13 +31,14 @@ def additive(world):
     return world.prefix_effects() + world.query_effects()
 
 
-def test_energy_is_the_residual_variance_of_a_two_way_regression(computed, monkeypatch):
+@pytest.mark.parametrize("shape", [(20, 12), (9, 14)])
+def test_energy_is_the_residual_variance_of_a_two_way_regression(computed, monkeypatch, shape):
     monkeypatch.setattr(states, "memory_budget", lambda: 2**14)
-    world = crossed_world(20, 12, DIM)
+    world = crossed_world(*shape, DIM)
     answer, trait = (additive(world) + world.noise()) * SCALES, world.rng.standard_normal(DIM)
     dataset = world.dataset(answer, {"long": 7 * trait})
     result = computed(dataset, "interaction")
-    design = np.hstack([np.eye(20)[world.prefix], np.eye(12)[world.query]])
+    design = np.hstack([np.eye(shape[0])[world.prefix], np.eye(shape[1])[world.query]])
     along = answer @ trait / np.linalg.norm(trait)
     expected = np.mean((along - design @ np.linalg.lstsq(design, along)[0]) ** 2)
     assert result["trait_energy"].item() == pytest.approx(expected)
@@ -87,6 +88,14 @@ def test_independent_answers_yield_no_finding(computed, seed):
     traits = dict(zip("abcd", world.rng.standard_normal((4, DIM)), strict=True))
     result = computed(with_draws(world, 0 * world.context, 1.0, traits), "interaction")
     assert result["verdict"] == "inconclusive"
+
+
+def test_the_fewest_draws_can_still_name_one_of_many_traits(computed):
+    world = crossed_world(30, 30, DIM)
+    answer = additive(world) + world.noise() * (0.2 + 2 * AXES[0])
+    dataset = world.dataset(answer, dict(zip("abcdef", AXES, strict=False)))
+    named = computed(dataset, "interaction", draws=19)["persona_bearing"]
+    assert named.values.tolist() == [True] + [False] * 5
 
 
 def test_rounding_is_no_interaction(computed):

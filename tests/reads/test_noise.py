@@ -3,7 +3,7 @@ import pytest
 import scipy.stats
 
 import core
-from core.protocol.ceilings import Draws
+from core.protocol.ceilings import variance_parts
 from core.protocol.decode_noise import Noise
 from core.protocol.intervals import Bootstrap
 from data import Refusal, StoreError
@@ -59,7 +59,8 @@ def test_intervals_cover_the_true_ceiling_where_rows_share_prefixes():
     for _ in range(200):
         stable = rng.standard_normal((40, 1, 4))[prefix] + rng.standard_normal((120, 1, 4))
         values = stable + rng.standard_normal((120, 5, 4))
-        noise = Noise(prefix, *Draws(prefix, values - values.mean(axis=(0, 1))).variances())
+        parts = variance_parts(values - values.mean(axis=(0, 1)), len(values))
+        noise = Noise(prefix, *(part.sum(axis=1) for part in parts))
         bootstrap = Bootstrap([prefix], 400, rng)
         low, high = bootstrap.interval(noise.resampled_ceiling(bootstrap))
         covered += low < 2 / 3 < high
@@ -88,6 +89,14 @@ def test_draws_of_other_rows_fail_the_gate(computed):
     dataset["drawn_row"] = dataset["drawn_row"].roll(drawn=1)
     result = computed(dataset, "variance")
     assert noise_gate(result).status == "fail" and not result["certified"]
+
+
+def test_draws_of_one_prefix_cannot_pass_the_gate(computed):
+    """They are of other rows, which no interval over one group can show."""
+    dataset = drawn_world(signal=3).isel(drawn=slice(20))
+    dataset["drawn_row"] = "drawn", np.arange(20)
+    gate = noise_gate(computed(dataset, "variance"))
+    assert gate.status == "caution" and "too few groups" in gate.sentence
 
 
 def test_a_ceiling_needs_no_folds(computed):

@@ -49,7 +49,7 @@ def test_one_planted_trait_of_each_kind_is_named(store):
 
 
 def test_every_grain_equals_scikit_learn(store, dataset, monkeypatch):
-    monkeypatch.setattr(trait_r2, "TRAITS_AT_ONCE", 2)
+    monkeypatch.setattr(trait_r2, "DIRECTIONS_AT_ONCE", 80)
     result = core.compute(store, "trait-r2", folds="given", penalty=5.0, **SETTINGS)
     result = result.sel(arm="context", trait=KINDS[:4])
     x, y, traits = (dataset[name].values[0] for name in ("context", "answer", "traits"))

@@ -25,10 +25,11 @@ def gate(result, name):
     return next(gate for gate in core.gates_of(result) if gate.name == name)
 
 
-def test_shares_equal_regressions_on_a_block_hidden_among_other_rows(computed, monkeypatch):
+@pytest.mark.parametrize("block", [(20, 12), (12, 20)])
+def test_shares_equal_regressions_on_a_block_hidden_among_other_rows(computed, monkeypatch, block):
     """The rows are shuffled, some pairs occur twice, and the block is streamed in pieces."""
     monkeypatch.setattr(states, "memory_budget", lambda: 2**14)
-    world = crossed_world(80, 60, 5, per_prefix=6, block=(20, 12))
+    world = crossed_world(80, 60, 5, per_prefix=6, block=block)
     rows = world.rng.permutation([*range(len(world.prefix)), *range(0, 240, 7)])
     dataset = world.dataset(planted(world)).isel(row=rows)
     dataset["answer"] += 0.3 * world.rng.standard_normal(dataset["answer"].shape)

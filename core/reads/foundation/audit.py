@@ -83,7 +83,9 @@ def _duplicates(study: Study) -> dict[str, Any]:
         distinct[f"{table} ids"] = len(np.unique(codes))
     per_row = {"pairs": groups.pair_codes(*content)} if len(content) == 2 else {}
     per_row["contexts"] = study.rows.context[fit]
-    per_row["answers"] = groups.equal_rows(to_numpy(y) for _, y in study.answers.blocks(fit))
+    per_row["answers"] = groups.equal_rows(
+        to_numpy(y) for _, y in study.answers.blocks(np.sort(fit))
+    )
     for kind, codes in per_row.items():
         totals[kind], distinct[kind] = len(fit), len(np.unique(codes))
     total = _counts("kind", totals)
@@ -114,11 +116,11 @@ def _relative_distances(study: Study, inputs: Inputs) -> tuple[np.ndarray, np.nd
     fit = study.rows.fit
     _, first, of_row = np.unique(inputs.content[fit], return_index=True, return_inverse=True)
     sample = fit[np.sort(first)][:: 1 + len(first) // MEDIAN_SAMPLE]
+    by_position = np.argsort(fit[first])  # a store on disk is read fastest in its own order
     median = study.device.put(np.median(to_numpy(inputs.take(sample)), axis=0))
-    squares = [
-        squared_norms(inputs.take(rows) - median) for rows in batches(fit[first], inputs.dim)
-    ]
-    distance = np.sqrt(np.concatenate(squares))
+    runs, distance = batches(fit[first][by_position], inputs.dim), np.empty(len(first))
+    squares = [squared_norms(inputs.take(rows) - median) for rows in runs]
+    distance[by_position] = np.sqrt(np.concatenate(squares))
     return distance / (np.median(distance) or np.nan), of_row
 
 

@@ -6,10 +6,8 @@ import numpy as np
 import xarray as xr
 
 from core.numerics.device import squared_norms
-from core.protocol.ceilings import Draws
-from core.protocol.crossing import CompleteBlock, complete_block
-from core.protocol.decode_noise import ENOUGH_ROWS, fit_draws, noise_gate
-from core.protocol.gate import Gate
+from core.protocol.crossing import CompleteBlock, required_block, resampled_noise
+from core.protocol.decode_noise import noise_gate
 from core.protocol.intervals import Bootstrap, with_bounds
 from core.protocol.settings import DrawSettings
 from core.protocol.steps import DRAWS, Findings, read
@@ -17,7 +15,6 @@ from core.protocol.study import Study
 from data import Refusal
 
 COMPONENTS = ["prefix", "query", "interaction"]
-ENOUGH_GROUPS = 10
 
 
 @read(
@@ -31,16 +28,11 @@ ENOUGH_GROUPS = 10
 def variance(study: Study) -> Findings:
     """On the complete block, cell mean = μ + aₚ + b_q + r_pq. The shares are the sums over cells
     of ‖aₚ‖², ‖b_q‖² and ‖r_pq‖², each over their total."""
-    block = complete_block(study)
-    if block is None:
-        raise Refusal(
-            "No two prefixes meet the same two queries among these rows, so their effects cannot "
-            "be told apart. Capture a complete block of prefixes and queries, or loosen the filter."
-        )
-    parts = _cell_parts(study, block)
+    block = required_block(study)
+    parts = _cell_parts(block)
     if not parts.any():
         raise Refusal("The answers do not vary within the complete block. Choose another target.")
-    bootstrap = Bootstrap.over(study, *_cells_as_rows(block))
+    bootstrap = block.bootstrap()
     sums, resampled = parts.sum(axis=0), bootstrap.sums(parts)
     result = xr.Dataset(
         {
@@ -59,26 +51,13 @@ def variance(study: Study) -> Findings:
         },
         {"component": COMPONENTS},
     )
-    return result, [block_size(block), noise_gate(study)]
+    return result, [block.gate(), noise_gate(study)]
 
 
-def _cell_parts(study: Study, block: CompleteBlock) -> np.ndarray:
+def _cell_parts(block: CompleteBlock) -> np.ndarray:
     """(cells, 3): ‖aₚ‖², ‖b_q‖² and ‖r_pq‖²."""
-    xp, (n_prefixes, n_queries) = study.device.xp, block.shape
-    prefix, query, _ = block.effects(study)
-    rest = [squared_norms(xp.reshape(r, (-1, study.store.dim))) for r in block.interactions(study)]
-    return np.column_stack(
-        [
-            np.repeat(squared_norms(prefix), n_queries),
-            np.tile(squared_norms(query), n_prefixes),
-            np.concatenate(rest),
-        ]
-    )
-
-
-def _cells_as_rows(block: CompleteBlock) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    cells = np.arange(block.counts.size)
-    return cells, dict(zip(("prefix", "query"), np.divmod(cells, block.shape[1]), strict=True))
+    runs = (np.stack(np.broadcast_arrays(*parts), axis=-1) for parts in block.parts(squared_norms))
+    return np.concatenate(list(runs)).reshape(-1, len(COMPONENTS))
 
 
 def _shares(sums: np.ndarray) -> np.ndarray:
@@ -96,51 +75,29 @@ def _net_shares(sums: np.ndarray, block: CompleteBlock) -> np.ndarray:
     return _shares(np.stack([prefix, query, rest], axis=-1))
 
 
-def block_draws(study: Study, block: CompleteBlock) -> Draws | None:
-    """The draws that measure the block's decode noise: its own if it has enough, else all."""
-    draws = fit_draws(study)
-    if draws is None or np.isin(draws.rows, block.rows).sum() < ENOUGH_ROWS:
-        return draws
-    return draws.of(draws.rows[np.isin(draws.rows, block.rows)])
-
-
 def _decode_noise(
     study: Study, block: CompleteBlock, parts: np.ndarray, bootstrap: Bootstrap
 ) -> dict[str, Any]:
     """The interaction's share, split into decode noise and the rest. Noise of variance σ² puts
     σ² (1 - 1/P)(1 - 1/Q) / (the cell's rows) into each cell's ‖r_pq‖²."""
-    draws = block_draws(study, block)
+    draws = block.draws()
     if draws is None:
         return {}
-    rows, within = draws.rows, draws.variances()[1]
-    reach = np.prod(1 - 1 / np.array(block.shape)) / block.counts.ravel()
-    per_cell = np.column_stack([parts.sum(axis=1), parts[:, 2], reach])
+    within = draws.variances()[1]
+    per_cell = np.column_stack([parts.sum(axis=1), parts[:, 2], block.noise_reach])
 
     def split(sums: np.ndarray, noise_variance: np.ndarray) -> np.ndarray:
         total, interaction, reached = sums.T
         noise = np.minimum(noise_variance * reached, interaction)
         return np.stack([noise, interaction - noise]) / np.where(total > 0, total, np.nan)
 
-    of_draws = Bootstrap([study.rows.prefix[rows]], bootstrap.resamples, study.rng("draws"))
-    noise_sum, n_drawn = of_draws.sums(np.column_stack([within, np.ones(len(rows))])).T
+    resampled = resampled_noise(study, draws, within, bootstrap.resamples)
     shares = split(per_cell.sum(axis=0), within.mean())
-    bounds = bootstrap.interval(split(bootstrap.sums(per_cell), noise_sum / n_drawn).T)
+    bounds = bootstrap.interval(split(bootstrap.sums(per_cell), resampled).T)
     return {
         "noise_share": shares[0],
         "noise_share_interval": with_bounds((), bounds[0]),
         "interaction_beyond_noise": shares[1],
         "interaction_beyond_noise_interval": with_bounds((), bounds[1]),
-        "drawn_rows": len(rows),
+        "drawn_rows": len(draws.rows),
     }
-
-
-def block_size(block: CompleteBlock) -> Gate:
-    n_prefixes, n_queries = block.shape
-    sentence = f"{n_prefixes:,} prefixes all meet the same {n_queries:,} queries"
-    if min(block.shape) >= ENOUGH_GROUPS:
-        return Gate("Complete block", "pass", min(block.shape), f"{sentence}.")
-    sentence += (
-        f". With fewer than {ENOUGH_GROUPS} on a side, the shares depend on the block's shape: "
-        "quote the net shares, or capture a larger block."
-    )
-    return Gate("Complete block", "caution", min(block.shape), sentence)

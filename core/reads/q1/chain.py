@@ -10,8 +10,9 @@ import xarray as xr
 from core.numerics.device import Array, squared_norms, to_numpy
 from core.numerics.ridge import ridge_from_distinct
 from core.protocol import gains, groups
+from core.protocol.answer_components import components_task
 from core.protocol.arms import Inputs
-from core.protocol.fits import answer_basis, best_penalty, fitted_components
+from core.protocol.fits import answer_basis, best_penalty
 from core.protocol.folds import HELD_OUT
 from core.protocol.gate import Gate, certified
 from core.protocol.intervals import Bootstrap, with_bounds
@@ -47,7 +48,7 @@ def _shares_a_prefix(study: Study, train: np.ndarray, test: np.ndarray) -> bool:
 
 def _tasks(study: Study) -> list[Task]:
     reduced = study.settings.basis != "ambient" and study.settings.folds in HELD_OUT
-    return [fitted_components.task(study.having(basis="ambient", folds="prefix"), False)] * reduced
+    return [components_task(study.having(folds="prefix"))] * reduced
 
 
 @read(

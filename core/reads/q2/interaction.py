@@ -1,25 +1,26 @@
 """`interaction`: along which answer directions the prefix x query interaction lies."""
 
+import math
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from core.numerics.device import squared_norms, to_numpy
+from core.numerics.device import to_numpy
 from core.protocol.answer_components import components_task
-from core.protocol.crossing import CompleteBlock, complete_block
+from core.protocol.crossing import required_block, resampled_noise
 from core.protocol.decode_noise import noise_gate
 from core.protocol.fits import answer_components
 from core.protocol.gate import Gate
-from core.protocol.intervals import Bootstrap, with_bounds
+from core.protocol.intervals import with_bounds
 from core.protocol.map_gates import SIGNIFICANCE
 from core.protocol.nulls import holm, p_value
 from core.protocol.scores import rounding_variance
 from core.protocol.settings import DrawSettings
 from core.protocol.steps import DRAWS, TRAITS, Findings, read
 from core.protocol.study import Study
-from core.reads.foundation.variance import block_draws, block_size, variance
+from core.reads.foundation.variance import variance
 
 MOST_COMPONENTS = 64
 # Null directions per draw: at least one for each trait, so that an adjusted p can be small.
@@ -32,6 +33,7 @@ NULL_QUANTILES = (0.025, 0.5, 0.975)
     question="q2",
     asks="Does the prefix x query interaction lie along the persona traits?",
     settings=DrawSettings,
+    version=2,
     needs=variance.needs,
     uses=(*TRAITS, *DRAWS),
     builds_on=lambda study: [variance.task(study), components_task(study, whole=True)],
@@ -67,7 +69,7 @@ def interaction(study: Study) -> Findings:
         {"significance": SIGNIFICANCE, "null_directions": null.shape[1]},
     )
     result = result.assign(_tested(result, null))
-    gates = [block_size(block.cells), noise_gate(study), _has_traits(names)]
+    gates = [block.cells.gate(), noise_gate(study), _has_traits(names)]
     result["verdict"] = _verdict(result, gates)
     return result, gates
 
@@ -80,7 +82,7 @@ def matched_directions(
     A trait is a difference of answers, so it lies along their large directions, as everything in
     them does. Against isotropic directions, every trait would stand out.
     """
-    count = study.settings.draws * max(LEAST_PER_DRAW, n_traits)
+    count = max(study.settings.draws, math.ceil(1 / SIGNIFICANCE)) * max(LEAST_PER_DRAW, n_traits)
     normal = study.rng("matched directions").standard_normal((len(vectors), count))
     directions = (vectors * np.sqrt(variances)) @ (vectors.T @ normal.astype(vectors.dtype))
     return directions / np.linalg.norm(directions, axis=0)
@@ -90,18 +92,16 @@ class Block:
     """The complete block's interaction, along the unit columns (d, k) of any directions."""
 
     def __init__(self, study: Study, total_variance: float) -> None:
-        self.cells = cast(CompleteBlock, complete_block(study))  # or `variance` has refused
-        self.study, self.draws = study, block_draws(study, self.cells)
-        self._effects = self.cells.effects(study)[:2]
+        self.study, self.cells = study, required_block(study)
+        self.draws = self.cells.draws()
         self._rounding = rounding_variance(study, study.settings.target, total_variance)
-        # The part of one answer's decode noise that a cell's interaction holds.
-        self._reach = np.prod(1 - 1 / np.array(self.cells.shape)) * np.mean(1 / self.cells.counts)
 
     def measured(self, directions: np.ndarray) -> np.ndarray:
         """(2, k): energy, and share. A direction with no variance has no share."""
-        along = self.study.device.put(directions)
-        mixed = sum(part.sum(axis=0) for part in self._squares(directions)) / self.cells.counts.size
-        total = mixed + sum(squared_norms((e @ along).T) / len(e) for e in self._effects)
+        sums = np.zeros((3, directions.shape[1]))
+        for parts in self._squares(directions):
+            sums += [part.mean(axis=(0, 1)) * math.prod(parts[-1].shape[:2]) for part in parts]
+        mixed, total = np.array([sums[-1], sums.sum(axis=0)]) / math.prod(self.cells.shape)
         energy = mixed * (mixed > self._rounding) - self._noise(directions).mean(axis=0)
         return np.stack([energy, energy / np.where(total > self._rounding, total, np.nan)])
 
@@ -116,34 +116,25 @@ class Block:
 
     def _interval(self, directions: np.ndarray) -> np.ndarray:
         """Resamples the block's prefixes and queries and, apart from those, the drawn prefixes."""
-        study, cells = self.study, np.arange(self.cells.counts.size)
-        sides = dict(zip(("prefix", "query"), np.divmod(cells, self.cells.shape[1]), strict=True))
-        bootstrap = Bootstrap.over(study, cells, sides)
-        samples = _means(bootstrap, np.concatenate(list(self._squares(directions))))
+        bootstrap, n_cells = self.cells.bootstrap(), math.prod(self.cells.shape)
+        squares = np.concatenate([parts[-1] for parts in self._squares(directions)])
+        sums = bootstrap.sums(squares.reshape(n_cells, directions.shape[1]))
+        samples = sums / bootstrap.sums(np.ones((n_cells, 1)))
         if self.draws:
-            drawn = [study.rows.prefix[self.draws.rows]]
-            of_draws = Bootstrap(drawn, bootstrap.resamples, study.rng("draws"))
-            samples -= _means(of_draws, self._noise(directions))
+            noise = self._noise(directions)
+            samples -= resampled_noise(self.study, self.draws, noise, bootstrap.resamples)
         return bootstrap.interval(samples)
 
-    def _squares(self, directions: np.ndarray) -> Iterator[np.ndarray]:
-        """(tᵀr)² for a run of cells at a time: (cells, k)."""
-        device = self.study.device
-        along = device.put(directions)
-        for run in self.cells.interactions(self.study):
-            projected = device.xp.reshape(run, (-1, len(directions))) @ along
-            yield to_numpy(projected).astype(np.float64) ** 2
+    def _squares(self, directions: np.ndarray) -> Iterator[list[np.ndarray]]:
+        """The block's `parts`, as their squares along each direction."""
+        along = self.study.device.put(directions)
+        return self.cells.parts(lambda vectors: to_numpy(vectors @ along).astype(np.float64) ** 2)
 
     def _noise(self, directions: np.ndarray) -> np.ndarray:
         """Each drawn row's estimate of the decode noise in (tᵀr)²: (rows, k). 0 without draws."""
         if self.draws is None:
             return np.zeros((1, directions.shape[1]))
-        return self._reach * self.draws.variances(directions)[1]
-
-
-def _means(bootstrap: Bootstrap, values: np.ndarray) -> np.ndarray:
-    sums = bootstrap.sums(np.column_stack([values, np.ones(len(values))]))
-    return sums[:, :-1] / sums[:, -1:]
+        return self.cells.noise_reach.mean() * self.draws.variances(directions)[1]
 
 
 def _tested(result: xr.Dataset, null: np.ndarray) -> dict[str, Any]:
@@ -166,7 +157,8 @@ def _verdict(result: xr.Dataset, gates: list[Gate]) -> str:
     if result["persona_bearing"].any():
         return "persona-bearing"
     shown = result["overall_share_interval"].sel(bound="low") > 0 and result["null_energy"].any()
-    return "not persona-bearing" if shown and result.sizes["trait"] else "inconclusive"
+    clear = result.sizes["trait"] and (result["p_holm"] > SIGNIFICANCE).all()
+    return "not persona-bearing" if shown and clear else "inconclusive"
 
 
 def _has_traits(names: np.ndarray) -> Gate:

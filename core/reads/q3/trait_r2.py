@@ -19,6 +19,7 @@ from core.protocol.map_gates import (
     prediction_tasks,
 )
 from core.protocol.predictions import held_out
+from core.protocol.projections import runs_of
 from core.protocol.scores import Errors, HeldOut, r_squared, rounding_variance
 from core.protocol.settings import MapSettings
 from core.protocol.steps import DRAWS, TRAITS, Findings, read
@@ -27,7 +28,7 @@ from core.protocol.study import Study
 THRESHOLDS = {"least_r2": 0.05, "pre_query_share_of_context": 0.5, "least_ceiling": 0.1}
 # The arm whose failed gate withholds each verdict.
 RESTS_ON = {"pre-query": "prefix_end", "query-gated": "context", "spontaneous": "context"}
-TRAITS_AT_ONCE = 16
+DIRECTIONS_AT_ONCE = 3200
 
 
 @read(
@@ -43,15 +44,11 @@ TRAITS_AT_ONCE = 16
 def trait_r2(study: Study) -> Findings:
     """R² of the out-of-fold predictions, projected on each unit trait."""
     names, traits = study.traits
-    held = [held_out(study, arm, study.settings.map) for arm in study.arms]
+    runs = [_of_traits(study, traits[:, run]) for run in study.each(runs_of(study, len(names)))]
     ceiling, ceiling_interval = trait_ceilings(study)
-    result = xr.concat([_of_arm(one, traits) for one in held], "arm", data_vars="all")
+    result = xr.concat(runs, "trait", data_vars="all")
     result = result.assign_coords(arm=list(study.arms), trait=names).assign(
-        variance=("trait", held[0].errors_along(traits).sst.mean(axis=0)),
-        ceiling=("trait", ceiling),
-        ceiling_interval=with_bounds("trait", ceiling_interval),
-        **_on_drawn_rows(study, held, traits),
-        **_random_reference(study, held, traits),
+        ceiling=("trait", ceiling), ceiling_interval=with_bounds("trait", ceiling_interval)
     )
     gates = [
         *prediction_gates(study),
@@ -60,6 +57,15 @@ def trait_r2(study: Study) -> Findings:
         _deciding_arms(study),
     ]
     return with_verdicts(result, gates), gates
+
+
+def _of_traits(study: Study, traits: np.ndarray) -> xr.Dataset:
+    held = [held_out(study, arm, study.settings.map) for arm in study.arms]
+    return xr.concat([_of_arm(one, traits) for one in held], "arm", data_vars="all").assign(
+        variance=("trait", held[0].errors_along(traits).sst.mean(axis=0)),
+        **_on_drawn_rows(study, held, traits),
+        **_random_reference(study, held, traits),
+    )
 
 
 def _of_arm(held: HeldOut, traits: np.ndarray) -> xr.Dataset:
@@ -111,7 +117,8 @@ def _on_drawn_rows(study: Study, held: list[HeldOut], traits: np.ndarray) -> dic
 
 def _random_reference(study: Study, held: list[HeldOut], traits: np.ndarray) -> dict[str, Any]:
     """R² along random directions that have each trait's variance: their median and central 95%."""
-    runs = np.array_split(traits, -(-traits.shape[1] // TRAITS_AT_ONCE), axis=1)
+    step = max(1, DIRECTIONS_AT_ONCE // study.settings.draws)
+    runs = np.split(traits, range(step, traits.shape[1], step), axis=1)
     scores = np.concatenate([_random_r2(study, held, run) for run in runs], axis=1)
     low, median, high = np.quantile(scores, [(1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2], axis=2)
     return {

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from core.model.source import PROMPTS
 from core.numerics.signs import signed
 from core.protocol.causal_effects import effects, observed, verdict_of
-from core.protocol.gate import Gate, gates_of
+from core.protocol.gate import Gate, inherited
 from core.protocol.interventions import CELL, Design
 from core.protocol.operator import GainSettings
 from core.protocol.settings import DrawSettings
@@ -124,7 +124,7 @@ def _kernel(study: Study) -> tuple[np.ndarray, list[Gate]]:
     """The ignored directions that vary most, and the map's gates. Where the kernel is withheld,
     the other families are still worth trying."""
     found = kernel(study)
-    gates = [gate for gate in gates_of(found) if gate.name != "Effort"]
+    gates = inherited(found)
     ignored = signed(found["ignored_direction"].sel(arm="context").values.T).T
     (enough,) = (gate for gate in gates if gate.name == "More inputs than dimensions")
     if enough.status != "fail" and len(ignored):

@@ -5,8 +5,9 @@ import xarray as xr
 
 from core.numerics.device import to_numpy
 from core.numerics.subspaces import shares_outside
-from core.protocol.fits import answer_components, fitted_components
-from core.protocol.gate import Gate, effort, gates_of
+from core.protocol.answer_components import components_task
+from core.protocol.fits import answer_components
+from core.protocol.gate import Gate, inherited
 from core.protocol.intervals import with_bounds
 from core.protocol.operator import is_imported, operator_gates, operator_of, singular_tasks
 from core.protocol.settings import OperatorSettings
@@ -17,8 +18,7 @@ from core.reads.q3.channels import channel_seconds, channels
 
 
 def _tasks(study: Study) -> list[Task]:
-    answers = fitted_components.task(study.having(basis="ambient"), True)
-    return [channels.task(study), *singular_tasks(study), answers]
+    return [channels.task(study), *singular_tasks(study), components_task(study, whole=True)]
 
 
 @read(
@@ -41,7 +41,7 @@ def cokernel(study: Study) -> Findings:
     result = xr.concat(per_arm, "arm", data_vars="all").assign_coords(
         arm=list(study.arms), trait=study.traits[0], k=np.arange(1, study.store.dim + 1)
     )
-    gates = [gate for gate in gates_of(counted) if gate not in effort(study.settings)]
+    gates = inherited(counted)
     if is_imported(study):
         gates = [*operator_gates(study), *(_borrowed_count(gates, arm) for arm in study.arms)]
     return result.assign(count=counted["count"]), gates

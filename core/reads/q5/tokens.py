@@ -8,7 +8,7 @@ import xarray as xr
 from core.numerics.device import to_numpy
 from core.numerics.signs import signed
 from core.protocol.fits import answer_components
-from core.protocol.gate import Gate, certified, gates_of
+from core.protocol.gate import Gate, certified, gates_of, inherited
 from core.protocol.steps import Findings, Task
 from core.protocol.study import Study
 from core.reads.live import ModelSettings, model_of, model_read
@@ -27,6 +27,7 @@ OWN_GATES = {
     "point": ("Spectrum clear of 1", "Steady fixed point"),
 }
 TYPICAL_OF = 512
+LENS_TOLERANCE = 0.01  # nats: at the last layer both lenses are exact, but for rounding
 
 
 class TokenSettings(SingularSettings, ModelSettings):
@@ -62,7 +63,7 @@ def tokens(study: Study) -> Findings:
         join="exact",
     )
     own = {name for names in OWN_GATES.values() for name in names}
-    shared = [gate for gate in gates_of(top) if gate.name not in {*own, "Effort"}]
+    shared = [gate for gate in inherited(top) if gate.name not in own]
     apart = [gate for one in found for gate in gates_of(one) if gate.name in own]
     gates = [same_model, _lens_gate(study), *shared]
     for kind, names in OWN_GATES.items():
@@ -143,4 +144,6 @@ def _lens_gate(study: Study) -> Gate:
         f"On held-out text the tuned lens is {tuned:.2f} nats from the model's own next token, "
         f"and the logit lens {logit:.2f}."
     )
-    return Gate("Lens", "pass", tuned, sentence)
+    if tuned <= logit + LENS_TOLERANCE:
+        return Gate("Lens", "pass", tuned, sentence)
+    return Gate("Lens", "caution", tuned, f"{sentence} Train it again on more text with eps lens.")

@@ -13,8 +13,9 @@ from core.numerics.dependence import (
     wild_bootstrap,
 )
 from core.numerics.device import Array
+from core.protocol.answer_components import components_task
 from core.protocol.distinct_rows import distinct_rows
-from core.protocol.fits import answer_basis, fitted_components
+from core.protocol.fits import answer_basis
 from core.protocol.gate import Gate
 from core.protocol.map_gates import SIGNIFICANCE
 from core.protocol.nulls import holm, p_value
@@ -50,7 +51,7 @@ def _seconds(study: Study) -> float:
 
 def _tasks(study: Study) -> list[Task]:
     reduced = study.settings.basis != "ambient"
-    return [fitted_components.task(study.having(basis="ambient"), True)] if reduced else []
+    return [components_task(study, whole=True)] if reduced else []
 
 
 @read(

@@ -48,7 +48,7 @@ def noise(study: Study) -> Findings:
     draws = fit_draws(study)
     if draws is None:
         raise Refusal(f"A noise ceiling needs repeated answers. {want_of_draws(study)}")
-    overall, gates = noise_of(study, draws), [noise_gate(study)]
+    overall, gates = noise_of(draws), [noise_gate(study)]
     result = xr.Dataset(
         {
             "ceiling": overall.ceiling,
@@ -56,7 +56,7 @@ def noise(study: Study) -> Findings:
             "between": max(overall.between.mean(), 0.0),
             "within": overall.within.mean(),
             "drawn_rows": len(draws.rows),
-            "draws_per_row": draws.values.shape[1],
+            "draws_per_row": draws.per_row,
             **_of_traits(study),
         }
     )
@@ -96,7 +96,7 @@ def _of_components(study: Study) -> dict[str, Any]:
 
 def _of_arms(study: Study, draws: Draws, rows: np.ndarray) -> dict[str, Any]:
     """Each arm's R² and the ceiling on the same `rows`: those that are both drawn and scored."""
-    same = noise_of(study, draws.of(rows))
+    same = noise_of(draws.of(rows))
     bootstrap = Bootstrap.over(study, rows)
     errors = [held_out(study, arm, study.settings.map).errors_among(rows) for arm in study.arms]
     r2 = xr.DataArray([one.r2 for one in errors], {"arm": list(study.arms)}, "arm")
