@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from data import attachments, chunks, schema
+from data import attachments, chunks, schema, staging
 from data.bank import Bank
 from data.errors import StoreError
 from data.fingerprint import content_hash, own_traits_hash
@@ -55,7 +55,7 @@ def attach(
     }
     if "traits" in added:
         made_for["traits_hash"] = own_traits_hash(opened, bank)
-    with chunks.staged(path) as stage:
+    with staging.staged(path) as stage:
         if path.exists() and not overwrite:
             raise StoreError(f"{opened.name} already has '{name}' at {path}. Ask to overwrite it.")
         chunks.write_zarr(added.assign_attrs({attachments.MADE_FOR: made_for}), stage)

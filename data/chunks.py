@@ -10,12 +10,12 @@ import pandas as pd
 import xarray as xr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from data.errors import decoding
+from data import encodings
 from data.group import impossible_value
 from data.schema import FORMAT_ATTRIBUTE, FORMAT_VERSION
 from data.staging import staged
 
-__all__ = ["CHUNK_BYTES", "decoding", "is_zarr", "staged", "write_zarr"]
+__all__ = ["CHUNK_BYTES", "is_zarr", "staged", "write_zarr"]
 
 CHUNK_BYTES = 16 * 2**20
 
@@ -36,10 +36,18 @@ def _chunk_sizes(variable: xr.Variable) -> dict[Any, int]:
     return sizes
 
 
+def _without_pandas(values: Any) -> np.ndarray:
+    if values.dtype.kind not in "fiub":
+        return np.asarray(values, object)
+    return values.to_numpy(float, na_value=np.nan) if values.isna().any() else values.to_numpy()
+
+
 def _prepared(variable: xr.Variable) -> xr.Variable:
     """A copy with our encoding in place of any that it inherited, which could truncate it."""
     variable = variable.to_base_variable().drop_encoding()
-    variable.attrs = {key: value for key, value in variable.attrs.items() if key != "_FillValue"}
+    variable.attrs = encodings.portable(variable.attrs)
+    if not isinstance(variable.dtype, np.dtype):  # pandas's, whose gaps become NaN or None
+        variable = variable.copy(data=_without_pandas(variable.data))
     if variable.dtype.kind in "OSUT":
         text = variable.values.astype(np.dtypes.StringDType()).astype(object)
         text = np.where(pd.isna(variable.values), "", text)

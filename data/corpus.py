@@ -1,7 +1,6 @@
 """What a capture is made from: prefixes, queries, traits and pairs, read from tables."""
 
 import json
-import logging
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
@@ -12,16 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from data import schema
+from data.metadata import metadata_column
 from data.records import Record, is_blank, read_records
 
 ROLES = ("system", "user", "assistant")
 TAKEN = {*schema.STATES, *schema.COLUMNS, *schema.TABLES, "prefix_tokens", "answer_tokens"}
 TAKEN |= {"answer_last", "layer", "dim", "trait", "drawn", "draw", "pair", "side"}
-# Not 0012, 1e5 or a long serial number, which are labels.
-NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+][0-9]+)?")
-GAPS = ("", "na", "n/a", "nan")  # among numbers
-NEAR_NUMBER = re.compile(r"[(−-]?[\d.,\s]*\d[)-]?")
-log = logging.getLogger(__name__)
 
 
 class Message(NamedTuple):
@@ -191,38 +186,3 @@ def _add_metadata(
         if name in TAKEN or name in corpus.metadata:
             raise record.error(f"the store has its own '{name}'. Rename the field '{key}'.")
         corpus.metadata[name] = table, metadata_column(records, key)
-
-
-def metadata_column(records: Sequence[Record], key: str) -> np.ndarray:
-    """Booleans or numbers where every value is one, else text. A gap is NaN or empty text."""
-    cells = [_cell(record.fields.get(key)) for record in records]
-    if all(cell.lower() in ("true", "false") for cell in cells):
-        return np.array([cell.lower() == "true" for cell in cells])
-    numbers = ["nan" if cell.lower() in GAPS else cell for cell in cells]
-    filled = [cell for cell in numbers if cell != "nan"]
-    if filled and all(map(NUMBER.fullmatch, filled)):
-        whole = all(cell.lstrip("-").isdigit() for cell in numbers)
-        return np.array(numbers, dtype=float).astype(int if whole else float)
-    if 2 * sum(1 for cell in filled if NEAR_NUMBER.fullmatch(cell)) > len(filled):
-        _explain_text(records, numbers, key)
-    return np.array(cells, dtype=object)
-
-
-def _explain_text(records: Sequence[Record], cells: Sequence[str], key: str) -> None:
-    """1,250 may be either of two numbers, so it is not guessed. Plain digits are labels."""
-    for record, cell in zip(records, cells, strict=True):
-        if cell != "nan" and not NUMBER.fullmatch(cell) and not re.fullmatch("[0-9]+", cell):
-            log.warning(
-                "%s: '%s' is %.40r, so the whole column is kept as text. If it holds numbers, "
-                "write them as in -1250.5.",
-                record.place,
-                key,
-                cell,
-            )
-            return
-
-
-def _cell(value: Any) -> str:
-    if is_blank(value):
-        return ""
-    return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -6,10 +6,11 @@ from pathlib import PurePath
 
 import numpy as np
 
-from data import attachments
+from data import attachments, delimited
 from data.attach import REMOVABLE, PathLike, attach, traits_dataset, traits_of
 from data.bank import Bank
 from data.errors import StoreError
+from data.importers.tensors import npy_header
 from data.staging import discard
 from data.store import Store, open_store
 
@@ -39,15 +40,12 @@ def read_direction(name: str, content: bytes, store: Store) -> np.ndarray:
 
 def _npy(content: bytes, name: str) -> np.ndarray:
     """Straight from the bytes, so that no header can claim memory or bring a pickle."""
-    file, npy = io.BytesIO(content), np.lib.format
+    file = io.BytesIO(content)
     try:
-        first = npy.read_magic(file) == (1, 0)
-        shape, by_column, dtype = (
-            npy.read_array_header_1_0 if first else npy.read_array_header_2_0
-        )(file)
+        shape, order, dtype = npy_header(file)
         if dtype.kind not in "fiu":
             raise ValueError(f"it holds {dtype}")
-        return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if by_column else "C")
+        return np.frombuffer(file.read(), dtype).reshape(shape, order=order)
     except Exception as error:  # the header is Python text, and its parser raises many kinds
         raise StoreError(
             f"{name} is not a whole .npy file of real numbers ({error!s:.80}). Save it again "
@@ -57,19 +55,19 @@ def _npy(content: bytes, name: str) -> np.ndarray:
 
 def _csv(content: bytes, name: str) -> np.ndarray:
     try:
-        lines = content.decode("utf-8-sig").splitlines()
+        text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise StoreError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
-    separator = next((mark for mark in ";\t," if any(mark in line for line in lines)), None)
+    separator = next((mark for mark in ";\t|," if mark in text), " ")
+    if separator == ";" and "." not in text:  # as spreadsheets with decimal commas write it
+        text = text.replace(",", ".")
+    lines = (line.rstrip(f"{separator} ") for line in text.replace("−", "-").splitlines())
     rows = []
-    for number, line in enumerate(lines, 1):
-        cells = [cell.strip().strip('"') for cell in line.rstrip(",;\t ").split(separator)]
-        if not any(cells):
-            continue
-        if wrong := [cell for cell in cells if not DECIMAL.fullmatch(cell)]:
+    for place, cells in delimited.split(lines, name, separator, spaced=True):
+        if wrong := [cell for cell in cells if not DECIMAL.fullmatch(cell.strip())]:
             raise StoreError(
-                f"{name}, line {number}: {wrong[0]!r:.40} is not a number. Give numbers alone, "
-                "with a decimal point, and no header."
+                f"{place}: {wrong[0]!r:.40} is not a number. Give numbers alone, with a decimal "
+                "point, and no header."
             )
         rows.append(np.array(cells, float))
     if len({len(row) for row in rows}) != 1:

@@ -14,8 +14,9 @@ import numpy as np
 import xarray as xr
 import xxhash
 import zarr
+from zarr.abc.store import Store as ZarrStore
 
-from data import limits, staging
+from data import inflation, limits, staging
 from data.errors import StoreError
 from data.files import Files, State, files_at
 from data.location import Location
@@ -73,6 +74,14 @@ class Stored:
         """Zarr leaves out a chunk that equals the fill value, but ours is one that none equals."""
         return bool(self.array.fill_value == impossible_value(np.dtype(self.array.dtype)))
 
+    @property
+    def cap(self) -> inflation.Cap | None:
+        """The size of a chunk is known unless it holds text, or a filter changes it."""
+        is_text = np.dtype(self.array.dtype).kind in "OT"
+        declared = math.prod(self.array.chunks) * self.item_bytes
+        most = limits.CHUNK_BYTES if is_text or self.array.filters else declared
+        return inflation.cap_of(self.array, most)
+
     def survey(self, position: int | None = None, whole: bool = False) -> Survey:
         """Of all chunks, or of those at one `position` along `layer`. Reads none of them.
 
@@ -102,10 +111,8 @@ class Stored:
 
     def check_limits(self) -> None:
         fields = self.array.metadata.to_dict()
-        if (
-            "pickle"
-            in repr([fields.get(key) for key in ("codecs", "compressor", "filters")]).lower()
-        ):
+        codecs = [fields.get(key) for key in ("codecs", "compressor", "filters")]
+        if "pickle" in repr(codecs).lower():
             raise StoreError(f"{self.what} is pickled, and could run code. Save plain values.")
         chunk_bytes = math.prod(self.array.chunks) * self.item_bytes
         remedy = limits.LARGER_CHUNKS
@@ -137,6 +144,7 @@ class Group:
     """`lazy` holds no value, so it is shared. `gone` are the variables that it once had."""
 
     files: Files
+    source: ZarrStore
     lazy: xr.Dataset
     arrays: dict[str, Stored]
     gone: tuple[str, ...]
@@ -144,7 +152,7 @@ class Group:
     def chunked(self) -> xr.Dataset:
         """Backed by dask, and with its coordinates as indexes."""
         with self.files.reading(str(self.files.location)):
-            return _dataset(self.files, chunks={}, create_default_indexes=True)
+            return _dataset(self.files, self.source, chunks={}, create_default_indexes=True)
 
     def loaded(self) -> xr.Dataset:
         """All of it in memory, and the caller's own."""
@@ -180,17 +188,20 @@ def _parsed(files: Files, folders: tuple[str, ...], items: tuple[tuple[str, byte
     documents = dict(items)
     # For good, since `catch_warnings` is not safe among threads.
     warnings.filterwarnings("ignore", "Object at .* is not recognized")
-    group = zarr.open_group(files.zarr_store(), mode="r", use_consolidated=not files.listable)
+    caps: dict[str, inflation.Cap | None] = {}
+    source = inflation.Capped(files.zarr_store(), caps)
+    group = zarr.open_group(source, mode="r", use_consolidated=not files.listable)
     arrays = {name: _stored(files, name, array, documents) for name, array in group.arrays()}
     for stored in arrays.values():
         stored.check_limits()
-    lazy = _dataset(files, chunks=None, create_default_indexes=False)
+        caps[stored.name] = stored.cap
+    lazy = _dataset(files, source, chunks=None, create_default_indexes=False)
     for name in sorted(set(folders) - set(arrays)):
         if any(files.states(name, FIRST_CHUNKS)):
             raise StoreError(
                 f"{files.location}: '{name}' has lost its metadata. Restore it from a copy."
             )
-    return Group(files, lazy, arrays, tuple(sorted(_consolidated(documents) - set(arrays))))
+    return Group(files, source, lazy, arrays, tuple(sorted(_consolidated(documents) - set(arrays))))
 
 
 def _stored(files: Files, name: str, array: zarr.Array, documents: dict[str, bytes]) -> Stored:
@@ -204,10 +215,10 @@ def _stored(files: Files, name: str, array: zarr.Array, documents: dict[str, byt
     return Stored(files, name, array, tuple(dims or ()), metadata)  # type: ignore[arg-type]
 
 
-def _dataset(files: Files, **options: Any) -> xr.Dataset:
+def _dataset(files: Files, source: ZarrStore, **options: Any) -> xr.Dataset:
     """Values exactly as stored: no masking, no dates, and no metadata that may have gone stale."""
     return xr.open_dataset(
-        files.zarr_store(),  # type: ignore[arg-type]
+        source,  # type: ignore[arg-type]
         engine="zarr",
         consolidated=not files.listable,
         cache=False,

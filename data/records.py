@@ -1,8 +1,6 @@
 """Records of a JSONL, CSV or Parquet file, each of which knows its line. No cell is converted."""
 
-import csv
 import json
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,15 +9,13 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from data import chunks
-from data.errors import StoreError
+from data import delimited
+from data.delimited import LONGEST_LINE, field_name
+from data.errors import StoreError, decoding
 
-LONGEST_LINE = 2**24  # characters: several million tokens
 MOST_BYTES = 2**32
 MOST_FIELDS = 1000
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
-SEPARATORS = ",;\t|"
-HEADER_WITHIN = 30  # lines
 # A Parquet file may unpack to this many times its size, or to the fixed size if that is more.
 MOST_INFLATION, FREE_INFLATION_BYTES = 200, 2**29
 CELL_BYTES = 16
@@ -27,8 +23,11 @@ CELL_BYTES = 16
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """`separator` is that of a CSV, whose cells have no types."""
+
     place: str
     fields: dict[str, Any]
+    separator: str = ""
 
     def error(self, problem: str) -> StoreError:
         return StoreError(f"{self.place}: {problem}")
@@ -63,7 +62,7 @@ def read_records(path: Path, *keys: str, keyless: bool = False) -> list[Record]:
 
     A CSV's header is known by naming one of `keys`, though that of a `keyless` table need not.
     """
-    delimited = partial(_csv, keys=keys, keyless=keyless)
+    read_csv = partial(_csv, keys=keys, keyless=keyless)
     readers = {".jsonl": _jsonl, ".ndjson": _jsonl, ".parquet": _parquet}
     if path.suffix.lower() not in SUFFIXES:
         raise StoreError(f"{path} is not named .jsonl, .csv, .tsv or .parquet. Save it as one.")
@@ -71,7 +70,7 @@ def read_records(path: Path, *keys: str, keyless: bool = False) -> list[Record]:
     try:
         if path.stat().st_size > MOST_BYTES:
             raise StoreError(f"{path} is over {MOST_BYTES >> 30} GiB. Leave out its longest texts.")
-        for record in readers.get(path.suffix.lower(), delimited)(path):
+        for record in readers.get(path.suffix.lower(), read_csv)(path):
             records.append(record)
             names.update(record.fields)
             if len(names) > MOST_FIELDS:
@@ -123,7 +122,7 @@ def _parquet(path: Path) -> Iterator[Record]:
     too_large = StoreError(
         f"{path} unpacks to over {room:,} bytes. Save it as JSONL, if it is sound."
     )
-    with chunks.decoding(str(path)), ParquetFile(path, page_checksum_verification=True) as file:
+    with decoding(str(path)), ParquetFile(path, page_checksum_verification=True) as file:
         about, number = file.metadata, 0
         room -= CELL_BYTES * about.num_rows * about.num_columns
         if sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)) > room:
@@ -143,67 +142,30 @@ def _as_text(value: Any) -> str:
 
 
 def _csv(path: Path, keys: Sequence[str], keyless: bool) -> Iterator[Record]:
-    csv.field_size_limit(LONGEST_LINE)
     rest = _lines(path)
-    first = list(islice(rest, HEADER_WITHIN))
-    above, separator = _header(first, path, keys, keyless)
-    text = chain(first[above:], rest)
-    lines = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-    filled = (cells for cells in lines if not all(map(is_blank, cells)))
-    try:
-        names = _names(next(filled), str(path))
-        for cells in filled:
-            yield _csv_record(names, cells, f"{path}, line {above + lines.line_num}")
-    except csv.Error as error:
-        raise StoreError(
-            f"{path}, line {above + lines.line_num}: {error}. Close each quote, and double those "
-            "in text."
-        ) from error
+    first = list(islice(rest, delimited.HEADER_WITHIN))
+    above, separator = delimited.find_header(first, str(path), keys, keyless)
+    spaced = f"{separator} " in first[above]
+    lines = delimited.split(chain(first[above:], rest), str(path), separator, spaced, above)
+    names = _names(next(lines)[1], str(path))
+    for place, cells in lines:
+        yield _csv_record(names, cells, place, separator)
 
 
-def _csv_record(names: list[str], cells: list[str], place: str) -> Record:
+def _csv_record(names: list[str], cells: list[str], place: str, separator: str) -> Record:
     if len(cells) != len(names):
         raise StoreError(
             f"{place} has {len(cells)} cells, and the header has {len(names)}. Give each "
             "line every cell, and put quotes around text that holds the separator."
         )
-    record = Record(place, {name: cell for name, cell in zip(names, cells, strict=True) if name})
+    fields = {name: cell for name, cell in zip(names, cells, strict=True) if name}
+    record = Record(place, fields, separator)
     # The first column may be a data frame's index, which has no name.
     if any(cell.strip() and not name for name, cell in zip(names[1:], cells[1:], strict=True)):
         raise record.error("a cell has no column name. Name it, or quote the text before.")
     if all(field_name(cell[:200]) == name for name, cell in record.fields.items()):
         raise record.error("the header is repeated. Remove this line.")
     return record
-
-
-def _header(lines: list[str], path: Path, keys: Sequence[str], keyless: bool) -> tuple[int, str]:
-    """How many lines stand above the header, and its separator. A title has fewer cells."""
-    headings = {
-        (at, separator): [*filter(None, map(field_name, line[: 2**16].split(separator)))]
-        for at, line in enumerate(lines)
-        for separator in SEPARATORS
-    }
-    found = [place for place, names in headings.items() if set(names) & set(keys)]
-    found = found or [place for place, names in headings.items() if names and keyless]
-    if not found:
-        start = next((line.strip() for line in lines if line.strip()), "")
-        raise StoreError(
-            f"{path} has no column '{keys[0]}': its first line is {start!r:.80}. Begin the file "
-            "with the column names, separated by commas, semicolons, tabs or bars."
-        )
-    above, separator = min(found, key=lambda p: (len(headings[p]) < 2, p[0], -len(headings[p])))
-    for at in range(above):
-        if len(headings[at, separator]) >= max(2, len(headings[above, separator])):
-            raise StoreError(
-                f"{path}, line {at + 1} stands above the header and has as many cells, so it may "
-                "be data. Move it below the header, or remove it."
-            )
-    return above, separator
-
-
-def field_name(heading: str) -> str:
-    """A heading as a name: Query ID is query_id."""
-    return re.sub(r"\W+", "_", heading.lower()).strip("_")
 
 
 def _names(headings: Iterable[str], place: str) -> list[str]:

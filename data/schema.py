@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from data import limits
+from data import encodings, limits
 from data.errors import StoreError
 
 FORMAT_VERSION = 1
@@ -29,6 +29,8 @@ COLUMNS = {
     "query_text": ("query",),
     "answer_text": ("row",),
 }
+# Half-precision passes over the same tokens differ by a few percent of the state's length.
+MOST_SPREAD = 0.1
 
 
 def dimensions(dataset: xr.Dataset, name: str) -> tuple[str, ...] | None:
@@ -40,6 +42,13 @@ def dimensions(dataset: xr.Dataset, name: str) -> tuple[str, ...] | None:
 
 def is_state(dataset: xr.Dataset, name: str) -> bool:
     return "dim" in (dimensions(dataset, name) or ())
+
+
+def same_state(states: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """For each of `states` (n, d), whether it repeats the `expected` one, rounding aside."""
+    expected = expected.astype(np.float32)
+    distance = np.linalg.norm(states - expected, axis=1)
+    return distance <= MOST_SPREAD * np.linalg.norm(expected, axis=1)
 
 
 def check_format(attributes: dict, what: str) -> None:
@@ -90,7 +99,7 @@ def _check_variable(dataset: xr.Dataset, name: str, what: str) -> None:
         )
     if not is_state(dataset, name):
         return
-    if variable.dtype.kind != "f" or {"scale_factor", "add_offset"} & set(variable.attrs):
+    if variable.dtype.kind != "f" or encodings.PACKING & set(variable.attrs):
         raise StoreError(
             f"{what}: '{name}' is stored as packed or {variable.dtype} values. Save states as "
             "plain float16, float32 or float64."

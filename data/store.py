@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from data import attachments, damage, limits, schema, streaming, tables
+from data import attachments, damage, encodings, limits, lost_chunks, schema, streaming, tables
 from data.errors import StoreError
 from data.group import Stored, Survey, open_group
 from data.location import Location, Url, locate
@@ -160,12 +160,12 @@ class Store:
             limits.check(variable.size * stored.item_bytes, limits.COLUMN_BYTES, what, "bytes")
             survey = self.survey(name)
             with stored.files.reading(what):
-                values = variable.values
+                values = encodings.decoded(variable)
             damage.check_unchanged(self, name, None, survey)
             axes = schema.dimensions(self._lazy, name) or variable.dims
             values = values.transpose([variable.dims.index(dim) for dim in axes])
             self._columns[name] = as_text(values) if values.dtype.kind in "OSUT" else values
-            if survey.absent and tables.looks_lost(self, name, survey.absent):
+            if survey.absent and lost_chunks.is_suspect(self, name, survey.absent):
                 del self._columns[name]
                 raise damage.missing(self, name, survey.absent)
         return self._columns[name]
@@ -207,8 +207,9 @@ class Store:
         axes = (schema.dimensions(self._lazy, name) or ())[1:]
         what, position = f"{self.name}: '{name}'", self.layer_index(layer)
         stored, table = self.stored(name), axes[0]
+        marker = encodings.gap_marker(self._variable(name).attrs)
         for start, block in streaming.blocks(stored, axes, position, f"{what} at layer {layer}"):
-            if found := streaming.first_fault(block):
+            if found := streaming.first_fault(block, marker):
                 at = start + found[1]
                 place = repr(self.labels(table)[at]) if table != "row" and table in self else at
                 raise StoreError(

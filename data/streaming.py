@@ -57,7 +57,7 @@ def _contiguous(block: np.ndarray) -> np.ndarray:
     return copy
 
 
-def first_fault(block: np.ndarray) -> tuple[str, int] | None:
+def first_fault(block: np.ndarray, gap_marker: float | None) -> tuple[str, int] | None:
     """What is wrong with the first entry that is no real state, and its position."""
     # On the bits, less the sign: NumPy's float16 arithmetic is many times slower.
     integers = np.dtype(f"i{block.itemsize}")
@@ -66,6 +66,8 @@ def first_fault(block: np.ndarray) -> tuple[str, int] | None:
     peak = np.concatenate([(part & np.iinfo(integers).max).max(axis=-1) for part in parts])
     filled = peak == infinity - 1
     filled[filled] = (block[filled] == np.finfo(block.dtype).min).all(axis=-1)
+    if gap_marker is not None:
+        filled |= (block == gap_marker).any(axis=-1)
     faults = {
         "is not finite": peak >= infinity,
         "is all zero": peak == 0,

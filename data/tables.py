@@ -1,5 +1,6 @@
-"""Checks of a store's ids and labels, and of the chunks of them that plain zarr leaves out."""
+"""Checks of a store's ids and labels."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -7,7 +8,6 @@ import pandas as pd
 
 from data import schema
 from data.errors import StoreError
-from data.group import Region
 
 if TYPE_CHECKING:
     from data.store import Store
@@ -18,6 +18,11 @@ CHECKED = (
 )
 # What decides the groups and the rows that train. Without one, every number would differ.
 GROUPING = ("prefix_id", "query_id", "prefix_text", "query_text", "eval_only")
+
+
+def strings(texts: Iterable[str]) -> np.ndarray:
+    """As objects: fixed-width strings would each take the room of the longest."""
+    return np.array(list(texts), dtype=object)
 
 
 def as_text(values: np.ndarray) -> np.ndarray:
@@ -53,40 +58,6 @@ def check(store: "Store") -> None:
             outside = ~np.isin(store.column(name), np.arange(store.n_rows))
             fault = f"is no row position (0 to {store.n_rows - 1})"
             _refuse_where(store, outside, name, fault)
-
-
-def looks_lost(store: "Store", name: str, absent: list[Region]) -> bool:
-    """Whether chunks that plain zarr may have left out, as all fill values, cannot be such.
-
-    `store.column(name)` already gives the values, with the fill value in those chunks.
-    """
-    values = store.column(name)
-    if name == "preference":
-        return bool((values[:, 0] == values[:, 1]).any())
-    if name == "drawn_row":
-        return bool((values == values[absent[0]["drawn"].start]).sum() > 1)
-    if name not in GROUPING or name == "eval_only":
-        return False
-    table = name.partition("_")[0]
-    codes, _ = distinct(values)
-    filled = codes == codes[next(iter(absent[0].values())).start]
-    if filled.all():
-        return store.sizes.get(table, 1) > 1
-    cells = [codes]
-    if (
-        name.endswith("_id")
-        and (other := f"{'query' if table == 'prefix' else 'prefix'}_id") in store
-    ):
-        cells.append(codes + len(codes) * distinct(store.column(other))[0])
-    # Far more rows than any other value has, or more rows for one (prefix, query) pair.
-    return any(
-        _most(cell[filled]) > slack * _most(cell[~filled])
-        for cell, slack in zip(cells, (2, 1), strict=False)
-    )
-
-
-def _most(codes: np.ndarray) -> int:
-    return int(np.unique(codes, return_counts=True)[1].max())
 
 
 def _refuse_where(store: "Store", faulty: np.ndarray, name: str, fault: str) -> None:

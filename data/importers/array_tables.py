@@ -1,6 +1,7 @@
 """The tables that go with anyone's arrays: a line for each row, and for each prefix or query."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from data import corpus, records
+from data.delimited import field_name
 from data.errors import StoreError
-from data.importers.common import row_variable, strings
-from data.records import Record, field_name, is_blank, read_records
-from data.store import as_text
+from data.importers.common import row_variable
+from data.metadata import metadata_column
+from data.records import Record, is_blank, read_records
+from data.tables import as_text, strings
 
 STEMS = {"prefixes": "prefix", "queries": "query"}
 ROW_ALIASES = {"id": "row_id", "answer": "answer_text"}
@@ -92,7 +95,7 @@ class Tables:
         own = set(_fields(lines))
         names = {old: new for old, new in aliases.items() if old in own and new not in own}
         return [
-            Record(line.place, {names.get(key, key): cell for key, cell in line.fields.items()})
+            replace(line, fields={names.get(key, key): cell for key, cell in line.fields.items()})
             for line in lines
         ]
 
@@ -177,4 +180,4 @@ def _entry_column(lines: Sequence[Record], field: str, is_text: bool) -> np.ndar
         return strings(corpus.transcript(corpus.messages_in(line, field)) for line in lines)
     if is_text:
         return _texts(lines, field)
-    return corpus.metadata_column(lines, field)
+    return metadata_column(lines, field)

@@ -1,18 +1,17 @@
 """What the importers of whole stores share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from data import corpus
+from data import corpus, schema
 from data.errors import StoreError
 
 LAST_TOKEN = "last token"
-# Half-precision passes over the same tokens differ by a few percent of the state's length.
-MOST_SPREAD = 0.1
+HEADLINE_LAYER = 14
 
 
 def provenance(kind: str, source: Path, left_out: list[str]) -> dict[str, Any]:
@@ -24,8 +23,9 @@ def provenance(kind: str, source: Path, left_out: list[str]) -> dict[str, Any]:
     }
 
 
-def strings(texts: Iterable[str]) -> np.ndarray:
-    return np.array(list(texts), dtype=object)
+def headline(layers: list[int]) -> dict[str, int]:
+    """The attribute that makes the team's usual layer the default, where it is present."""
+    return {"headline_layer": HEADLINE_LAYER} if HEADLINE_LAYER in layers else {}
 
 
 def row_variable(field: str) -> str:
@@ -38,9 +38,7 @@ def per_entry(take: Callable[[np.ndarray], np.ndarray], ids: np.ndarray, what: s
     _, first, entry = np.unique(ids, return_index=True, return_inverse=True)
     states = take(first)
     for rows in np.array_split(np.arange(len(entry)), 1 + len(entry) // 1024):
-        expected = states[entry[rows]].astype(np.float32)
-        distance = np.linalg.norm(take(rows) - expected, axis=1)
-        near = distance <= MOST_SPREAD * np.linalg.norm(expected, axis=1)
+        near = schema.same_state(take(rows), states[entry[rows]])
         if not near.all():
             row = rows[np.argmin(near)]
             raise StoreError(

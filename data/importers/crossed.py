@@ -11,14 +11,14 @@ import xarray as xr
 import xxhash
 
 from data.errors import StoreError
-from data.importers.common import LAST_TOKEN, per_entry, provenance, strings
+from data.importers.common import LAST_TOKEN, headline, per_entry, provenance
 from data.importers.crossed_corpus import Manifest, require
 from data.importers.shards import Shards, check_width, deferred, layers_in
 from data.importers.traits import read_traits
 from data.records import read_records
+from data.tables import strings
 
 MAIN_CELL = "cell_inst_own"
-HEADLINE_LAYER = 14
 NEEDED_KINDS = ("context_end", "t1", "prefix_end")
 OPTIONAL_KINDS = ("t2", "t3")
 
@@ -119,7 +119,8 @@ class _Tree:
             "cell": self.cell,
             "model_variant": self.variant,
             "manifest_hash": xxhash.xxh3_128_hexdigest(self.manifest.path.read_bytes()),
-        } | ({"headline_layer": HEADLINE_LAYER} if HEADLINE_LAYER in self.layers else {})
+            **headline(self.layers),
+        }
 
     def _open(self, folder: Path, kind: str, layer: int) -> Shards:
         shards = Shards.open(folder, kind, layer)

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from data import chunks, corpus
-from data.errors import StoreError
-from data.importers.common import row_variable, strings
+from data import corpus
+from data.errors import StoreError, decoding
+from data.importers.common import row_variable
+from data.metadata import metadata_column
 from data.records import Record, read_records
+from data.tables import strings
 
 BANKED_FOLDS = 6
 BANKED_SEED = 0
@@ -44,7 +46,7 @@ class Manifest:
         for key in fields:
             if key not in ("row_id", "prefix_id", "query_id"):
                 name = f"row_{key}" if key in columns else row_variable(key)
-                columns[name] = corpus.metadata_column(self.rows, key)
+                columns[name] = metadata_column(self.rows, key)
         return {name: ("row", values) for name, values in columns.items()}
 
     def prefix_texts(self, labels: Sequence[str]) -> np.ndarray:
@@ -111,5 +113,5 @@ def _text(record: Record, name: str) -> str:
 
 
 def _keys(path: Path) -> set[str]:
-    with chunks.decoding(str(path)):
+    with decoding(str(path)):
         return set(json.loads(path.read_bytes()).keys())

@@ -13,7 +13,8 @@ from data.attach import row_position
 from data.errors import StoreError
 from data.importers.shards import Shards
 from data.records import Record, read_records
-from data.store import Store, as_text
+from data.store import Store
+from data.tables import as_text
 
 NAME = re.compile(r"t1_L(\d+)_draw(\d+)_shard(\d+)of(\d+)_part(\d+)\.npy")
 

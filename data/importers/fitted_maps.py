@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from data import chunks
-from data.errors import StoreError
+from data.errors import StoreError, decoding
 from data.importers.tensors import TORCH_SUFFIXES, load_tensors, mapped, require_file, values_of
 from data.maps import Kind, Site, Weights
 from data.store import Store
@@ -73,7 +72,7 @@ def _found(path: Path, width: int, layer: int | None, arm: str | None) -> Found:
     saved = load_tensors(path) if path.suffix.lower() in TORCH_SUFFIXES else {}
     for mark, (kind, convert) in FORMS.items():
         if mark in saved:
-            with chunks.decoding(f"The layer of {path}"):
+            with decoding(f"The layer of {path}"):
                 stated = None if saved.get("layer") is None else int(saved["layer"])
             site = _site(path, arm or "context", stated, arm, layer)
             return Found(path, kind, site, partial(convert, _Fields(path, saved), width))

@@ -12,7 +12,7 @@ import xarray as xr
 import zarr
 from filelock import FileLock, Timeout
 
-from data import chunks
+from data import chunks, staging
 from data.errors import StoreError
 from data.fingerprint import digest
 from data.importers.row_chunks import Progress, RowChunks
@@ -31,7 +31,7 @@ def write_resumably(source: RowChunks, out: Path, overwrite: bool, progress: Pro
             progress("Checking the store", 0, 1)
             _verify(work, out.name)
             refuse_to_overwrite(out, overwrite)
-            with chunks.staged(out) as stage:
+            with staging.staged(out) as stage:
                 (work / "store").rename(stage)
             shutil.rmtree(work)
     except Timeout:

@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from data import chunks, limits
-from data.errors import StoreError
-from data.importers.common import LAST_TOKEN, provenance, strings
+from data import limits
+from data.errors import StoreError, decoding
+from data.importers.common import LAST_TOKEN, headline, provenance
 from data.importers.tensors import dtype_of, load_tensors, torch_file, values_of
+from data.tables import strings
 
 FOLDER, SINGLE_FILE = "final_token_capture", "train_context_vectors.pt"
 CHUNK_NAME = re.compile(r"shard(\d+)_chunk(\d+)\.pt")
 FIELDS = {"context": "cx_last", "answer": "v_x"}
 POOLING = {"context": LAST_TOKEN, "answer": "mean over answer and end-of-turn tokens"}
-HEADLINE_LAYER = 14
 BANKED_ROWS, BANKED_SEED = 5000, 42
 BANKED_SETS = {"test": slice(1000), "validation": slice(1000, 1400)}
 
@@ -43,7 +43,7 @@ class Part:
     def of(cls, path: Path) -> "Part":
         """Checks the file's checksums too."""
         stamp, saved = _stamp(path), load_tensors(path, (*FIELDS.values(), "layers"))
-        with chunks.decoding(str(path)):
+        with decoding(str(path)):
             shapes = {tuple(saved[field].shape) for field in FIELDS.values()}
             dtype = np.result_type(*(dtype_of(saved[field]) for field in FIELDS.values()))
             layers = [int(layer) for layer in saved["layers"]]
@@ -103,9 +103,7 @@ class RowChunks:
         states = {name: (tuple(self.sizes), blank, {"pooling": POOLING[name]}) for name in FIELDS}
         variables = states | self._numbers() | self._prompts() | self._banked_split()
         attributes = provenance("chunks", self.source, self.left_out) | {"single_turns": 1}
-        if HEADLINE_LAYER in self.layers:
-            attributes["headline_layer"] = HEADLINE_LAYER
-        return xr.Dataset(variables, {"layer": self.layers}, attributes)
+        return xr.Dataset(variables, {"layer": self.layers}, attributes | headline(self.layers))
 
     def states(self, name: str, layer: int, rows: slice) -> np.ndarray:
         return np.concatenate([part.states(name, layer, own) for part, own in self._within(rows)])

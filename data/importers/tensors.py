@@ -10,12 +10,11 @@ import zipfile
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 
-from data import chunks
-from data.errors import StoreError
+from data.errors import StoreError, decoding
 
 TORCH_SUFFIXES = (".pt", ".pth")
 SUFFIXES = (".npy", ".npz", ".safetensors", *TORCH_SUFFIXES)
@@ -42,7 +41,7 @@ def read_arrays(
     if suffix == ".safetensors":
         from safetensors.torch import load_file
 
-        with chunks.decoding(str(path)):
+        with decoding(str(path)):
             return load_file(path)
     if suffix not in TORCH_SUFFIXES:
         raise StoreError(f"{path} is not named {', '.join(SUFFIXES)}. Save it as one of those.")
@@ -86,7 +85,7 @@ def values_of(tensor: Tensor) -> np.ndarray:
     if isinstance(tensor, np.ndarray):
         return tensor.astype(tensor.dtype.newbyteorder("="), copy=False)
     narrow = str(tensor.dtype).startswith(("torch.bfloat", "torch.float8"))
-    with chunks.decoding(f"A tensor of {tensor.dtype}"):
+    with decoding(f"A tensor of {tensor.dtype}"):
         return (tensor.float() if narrow else tensor).detach().numpy()
 
 
@@ -97,35 +96,42 @@ def dtype_of(tensor: Tensor) -> np.dtype:
 
 def mapped(path: Path) -> np.ndarray:
     """An .npy file as a memory map."""
-    with chunks.decoding(str(path)), path.open("rb") as file:
+    with decoding(str(path)), path.open("rb") as file:
         return _mapped(file, str(path))
 
 
-def _mapped(file: IO[bytes], what: str) -> np.ndarray:
+def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], Literal["C", "F"], np.dtype]:
+    """The shape, order and type of the values that follow it."""
     npy = np.lib.format
     is_first = npy.read_magic(file) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
     shape, by_column, dtype = read_header(file)
+    return shape, "F" if by_column else "C", dtype
+
+
+def _mapped(file: IO[bytes], what: str) -> np.ndarray:
+    shape, order, dtype = npy_header(file)
     if dtype.hasobject:
         raise StoreError(
             f"{what} holds pickled objects, which are never read. Save numbers as numbers, and "
             "text in a table."
         )
-    return np.memmap(file, dtype, "r", file.tell(), shape, "F" if by_column else "C")
+    return np.memmap(file, dtype, "r", file.tell(), shape, order)
 
 
 def load_tensors(path: Path, fields: Sequence[str] = ()) -> dict[str, Any]:
     """A .pt file's dict of tensors, numbers and text, which has these fields."""
     saved = torch_file(path)
     if not isinstance(saved, dict) or not set(fields) <= set(saved):
-        raise StoreError(f"{path} is not a dict of {', '.join(fields)}. Move it elsewhere.")
+        wanted = ", ".join(fields) or "tensors"
+        raise StoreError(f"{path} is not a dict of {wanted}. Move it elsewhere.")
     return saved
 
 
 def _npz(path: Path, scratch: Path | None) -> dict[str, np.ndarray]:
     """Each member is unpacked to an unnamed file, which lasts only as long as its map."""
     arrays = {}
-    with chunks.decoding(str(path)), zipfile.ZipFile(path) as archive:
+    with decoding(str(path)), zipfile.ZipFile(path) as archive:
         _check_archive(archive, path)
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
@@ -155,7 +161,7 @@ def torch_file(path: Path, checked: bool = False) -> Any:
     import torch
 
     require_file(path)
-    with chunks.decoding(str(path)):
+    with decoding(str(path)):
         if not checked:
             _check_torch_archive(path)
         try:

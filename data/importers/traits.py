@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from data import chunks, limits
-from data.errors import StoreError
+from data import limits
+from data.errors import StoreError, decoding
 from data.importers.tensors import (
     TORCH_SUFFIXES,
     Tensor,
@@ -66,7 +66,7 @@ def _in_file(path: Path, layers: Sequence[int], width: int) -> Iterator[Trait]:
 
 
 def _banked(path: Path, saved: dict[str, Tensor], layers: Sequence[int], width: int) -> Trait:
-    with chunks.decoding(str(path)):
+    with decoding(str(path)):
         shape, held = tuple(saved["r_b"].shape), [int(layer) for layer in saved["layers"]]
     if shape != (len(set(held)), width) or len(held) != shape[0]:
         raise StoreError(

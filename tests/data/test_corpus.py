@@ -75,11 +75,46 @@ def test_extra_fields_become_typed_metadata(read):
         np.testing.assert_array_equal(metadata[name][1], values, strict=True)
 
 
-def test_numbers_in_another_spelling_stay_text_with_a_warning(read, caplog):
-    table = "query_id;text;zip;score\n1;x;0012;3\n2;y;7;1,250\n"
-    assert read(queries=("csv", table)).metadata["query_score"][1].tolist() == ["3", "1,250"]
+def scores(read, separator, *cells):
+    lines = [("query_id", "text", "score"), *((at, "x", f'"{c}"') for at, c in enumerate(cells))]
+    table = "\n".join(separator.join(map(str, line)) for line in lines)
+    return read(queries=("csv", table)).metadata["query_score"][1]
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells", "expected"),
+    [
+        (";", ["3", "0,5", "", "1,250"], [3, 0.5, np.nan, 1.25]),
+        (";", ["1.250,5", "−2,5E-01", "1.250"], [1250.5, -0.25, 1250]),
+        (",", ["1,250.5", "1,250", ".5", "#N/A"], [1250.5, 1250, 0.5, np.nan]),
+    ],
+)
+def test_a_column_of_numbers_is_read_in_the_one_spelling_that_fits(
+    read, separator, cells, expected
+):
+    np.testing.assert_array_equal(scores(read, separator, *cells), expected)
+
+
+@pytest.mark.parametrize(("separator", "cell"), [(";", "1,250"), (",", "1,250"), (",", "14,22")])
+def test_a_number_that_could_be_read_two_ways_is_refused(read, separator, cell):
+    with pytest.raises(StoreError, match=f"line 3: 'score' is '{cell}', which can be read"):
+        scores(read, separator, "3", cell)
+
+
+def test_a_stray_word_among_numbers_is_pointed_out(read, caplog):
+    assert scores(read, ",", "3", "4", "many").tolist() == ["3", "4", "many"]
     (warning,) = caplog.messages
-    assert "line 3: 'score' is '1,250'" in warning
+    assert "line 4: 'score' is 'many'" in warning
+
+
+def test_text_in_json_is_never_taken_for_a_decimal_comma(read):
+    line = '{"query_id": 1, "text": "x", "layers": "14,22"}'
+    assert read(queries=("jsonl", line)).metadata["query_layers"][1].tolist() == ["14,22"]
+
+
+def test_a_text_keeps_its_leading_space(read):
+    corpus = read(pairs=("csv", "prefix_id,query_id,answer\nNA,1, Yes.\n"))
+    assert corpus.rows[0].answer == " Yes."
 
 
 def test_json_metadata_may_be_nested_or_missing(read):

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import zarr
@@ -143,6 +144,97 @@ def test_a_lost_chunk_of_a_plain_store_s_tables_is_refused(tmp_path, name, key, 
     (tmp_path / name / key).unlink()
     with pytest.raises(data.StoreError, match=f"'{name}' is missing the chunk for .*{span}"):
         core.compute(tmp_path, "maps", **LIGHT)
+
+
+def plain_ids(path, ids, step, **more):
+    """A store with no table to vouch for its ids, unless `more` has one."""
+    state = ("layer", "row", "dim"), np.ones((1, len(ids), 2))
+    variables = {"context": state, "answer": state, "prefix_id": ("row", ids), **more}
+    encoding = {"prefix_id": {"chunks": (step,)}}
+    dataset = xr.Dataset(variables, {"layer": [1]})
+    dataset.to_zarr(path, mode="w", encoding=encoding)
+
+
+@pytest.mark.parametrize(
+    ("ids", "step", "more"),
+    [
+        (np.repeat(np.arange(4), 6), 4, {}),
+        (np.repeat(np.arange(4), 6), 3, {}),
+        (np.repeat(np.arange(4), 6)[::-1], 3, {}),
+        (np.repeat(np.arange(4), [13, 2, 5, 3]), 3, {}),
+        (np.repeat(np.arange(4), [3, 3, 9, 3]), 3, {"prefix": np.arange(4)}),
+        (np.tile(np.arange(4), 2), 1, {}),
+        (np.random.default_rng(0).permutation(np.repeat(np.arange(6), [2, 9, 8, 7, 6, 4])), 6, {}),
+    ],
+    ids=["cut runs", "whole runs", "descending", "most rows", "table", "by turns", "shuffled"],
+)
+def test_any_chunk_of_ids_that_is_lost_shows_and_none_that_zarr_left_out(tmp_path, ids, step, more):
+    plain_ids(tmp_path, ids, step, **more)
+    np.testing.assert_array_equal(data.open_store(tmp_path).column("prefix_id"), ids)
+    for file in sorted((tmp_path / "prefix_id/c").iterdir()):
+        content, lost = file.read_bytes(), ids[int(file.name) * step :][:step]
+        file.unlink()
+        with pytest.raises(data.StoreError, match="'prefix_id' is missing the chunk"):
+            pytest.fail(f"{lost} went unnoticed in {data.open_store(tmp_path).column('prefix_id')}")
+        file.write_bytes(content)
+
+
+def test_blank_texts_with_no_chunk_are_real_only_if_their_states_agree(tmp_path):
+    dataset = NUMBERED.assign(prefix_text=("prefix", [""] * 4 + list("abcdefgh"))).copy(deep=True)
+    encoding = {"prefix_text": {"chunks": (2,)}}
+    dataset.to_zarr(tmp_path / "lost", encoding=encoding)
+    with pytest.raises(data.StoreError, match="'prefix_text' is missing the chunk"):
+        data.open_store(tmp_path / "lost").verify()
+    dataset["prefix_end"][:, :4] = dataset["prefix_end"].values[:, :1]
+    dataset.to_zarr(tmp_path / "real", encoding=encoding)
+    data.open_store(tmp_path / "real").verify()
+
+
+@pytest.mark.parametrize(("name", "key"), [("drawn_row", "1"), ("layer", "0")])
+def test_a_lone_value_that_is_lost_in_format_2_is_refused(tmp_path, name, key):
+    dataset = NUMBERED.assign(drawn_row=("drawn", [3, 5, 8])).assign_attrs(headline_layer=2)
+    dataset.to_zarr(tmp_path, mode="w", zarr_format=2, encoding={name: {"chunks": (1,)}})
+    (tmp_path / name / key).unlink()
+    with pytest.raises(data.StoreError, match=f"'{name}' is missing the chunk"):
+        data.open_store(tmp_path)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_encoded_metadata_reads_as_it_was_saved(tmp_path, zarr_format):
+    values = np.array([0, 1.5, np.nan, 4, 2])
+    days = np.array(["2024-01-31", "2024-02-01", "NaT", "2024-03-01", "2024-03-02"], "M8[s]")
+    dataset = NUMBERED.assign(
+        packed=("query", values), masked=("query", 2 * values), day=("query", days)
+    )
+    masked = {"dtype": "i2", "_FillValue": -1}
+    encoding = {"packed": masked | {"scale_factor": 0.5}, "masked": masked}
+    dataset.to_zarr(tmp_path / "plain", zarr_format=zarr_format, encoding=encoding)
+    data.write_store(data.open_store(tmp_path / "plain").dataset, tmp_path / "copy")
+    for store in map(data.open_store, (tmp_path / "plain", tmp_path / "copy")):
+        np.testing.assert_array_equal(store.column("packed"), values)
+        np.testing.assert_array_equal(store.column("masked"), 2 * values)
+        assert store.column("day")[:3].tolist() == ["2024-01-31", "2024-02-01", ""]
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_gap_that_is_saved_as_a_number_is_no_state(tmp_path, zarr_format):
+    dataset = NUMBERED.copy(deep=True)
+    dataset["answer"][0, 7, 1] = np.nan
+    encoding = {"answer": {"_FillValue": -9999.0}}
+    dataset.to_zarr(tmp_path, mode="w", zarr_format=zarr_format, encoding=encoding)
+    with pytest.raises(data.StoreError, match="'answer' is a fill value at layer 2, row 7"):
+        data.open_store(tmp_path).states("answer", 2)
+
+
+def test_a_data_frame_s_nullable_columns_are_written(saved):
+    columns = {
+        "count": (pd.array([1, None, 2, 3, 4], "Int64"), [1, np.nan, 2, 3, 4]),
+        "flag": (pd.array([True] * 4 + [False], "boolean"), [True] * 4 + [False]),
+        "kind": (pd.Categorical([*"aab", None, "b"]), [*"aab", "", "b"]),
+    }
+    store = saved(NUMBERED.assign({name: ("query", both[0]) for name, both in columns.items()}))
+    for name, (_, expected) in columns.items():
+        np.testing.assert_array_equal(store.column(name), expected)
 
 
 def test_an_absent_chunk_that_may_be_real_is_pointed_out(tmp_path, capsys, caplog):

@@ -8,6 +8,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import xarray as xr
+from numcodecs import Blosc, Zstd
 
 import core
 import data
@@ -64,6 +65,17 @@ def test_a_huge_claim_is_refused_in_little_memory(tmp_path, sizes, steps, messag
         assert tracemalloc.get_traced_memory()[1] < 600e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])  # blosc and zstd
+@pytest.mark.parametrize("size", [200, 5000, 2**25])  # each form of a zstd header
+@pytest.mark.parametrize("name", ["answer", "eval_only"])
+def test_a_chunk_is_not_unpacked_past_its_declared_size(tmp_path, zarr_format, size, name):
+    DATASET.to_zarr(tmp_path, mode="w", zarr_format=zarr_format)
+    (chunk,) = (file for file in (tmp_path / name).rglob("*0") if file.is_file())
+    chunk.write_bytes((Blosc() if zarr_format == 2 else Zstd()).encode(bytes(size)))
+    with pytest.raises(data.StoreError, match=f"'{name}'.* unpacks to {size:,} bytes"):
+        data.open_store(tmp_path).verify()
 
 
 def test_a_wide_dataset_is_refused_before_it_is_written(tmp_path):

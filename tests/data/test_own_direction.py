@@ -31,6 +31,8 @@ def npy(array):
         ("A.NPY", npy(VECTOR.astype(">f8")[:, None])),
         ("a.csv", b"0.5,-1.25,3e-7,4\n"),
         ("a.csv", b'\xef\xbb\xbf"0.5"; -1.25;3E-07;+4;\r\n;;;\r\n'),
+        ("a.csv", "0,5;−1,25;3E-07;4".encode()),
+        ("a.csv", b"  0.5  -1.25 3e-7 4 \n"),
         ("a.csv", b".5\n-1.25\n\n3e-7\n4."),
     ],
 )
@@ -59,7 +61,8 @@ def test_each_layer_may_have_its_own(store):
         ("a.npy", b"", "not a whole"),
         ("a.csv", b"1" * (MOST_BYTES + 1), "over 4 MB"),
         ("a.csv", b"", "empty"),
-        ("a.csv", b"0,5;1,5;2,5;3,5", "'0,5' is not a number"),
+        ("a.csv", b"0,5;1.5;2,5;3,5", "'0,5' is not a number"),
+        ("a.csv", b'"1,2,3,4', "Close each quote"),
         ("a.csv", b"0,5\n1,5\n2,5\n3,5", r"shape \(4, 2\)"),
         ("a.csv", b"1,,2,3,4", "'' is not a number"),
         ("a.csv", b"1,nan,2,3", "'nan' is not a number"),

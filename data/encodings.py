@@ -1,0 +1,37 @@
+"""What xarray's encodings hide in stored values: marked gaps, packed numbers and dates."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+PACKING = frozenset({"scale_factor", "add_offset"})
+MARKERS = ("_FillValue", "missing_value")
+
+
+def gap_marker(attributes: Mapping[Any, Any]) -> Any:
+    """The number that stands for NaN, if any. Never 0, which is also zarr's own fill value."""
+    stated = (attributes.get(name) for name in MARKERS)
+    numbers = (value for value in stated if isinstance(value, int | float | np.number))
+    return next((value for value in numbers if value != 0 and np.isfinite(value)), None)
+
+
+def portable(attributes: Mapping[Any, Any]) -> dict[Any, Any]:
+    """With the gap marker under the name that says nothing of absent chunks."""
+    kept = {key: value for key, value in attributes.items() if key not in MARKERS}
+    marker = gap_marker(attributes)
+    return kept if marker is None else kept | {"missing_value": marker}
+
+
+def decoded(variable: xr.Variable) -> np.ndarray:
+    """The values that were saved. Dates come as ISO text, and a gap among them as empty text."""
+    values, attributes = variable.values, portable(variable.attrs)
+    encoded = attributes.keys() & {*PACKING, *MARKERS} or " since " in str(attributes.get("units"))
+    if not encoded or values.dtype.kind not in "fiu":
+        return values
+    saved = xr.Dataset({"values": (variable.dims, values, attributes)})
+    values = xr.decode_cf(saved, decode_timedelta=False)["values"].values
+    if values.dtype.kind == "M":
+        return np.where(np.isnat(values), "", np.datetime_as_string(values, "auto"))
+    return values
