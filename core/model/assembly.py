@@ -14,6 +14,7 @@ from core.model.engine import Pooling, Request
 from core.model.plan import Plan
 from data.corpus import transcript
 from data.errors import Refusal
+from data.tables import strings
 
 CHUNK_VALUES = 2**23
 POOLING_WORDS = {
@@ -83,32 +84,32 @@ class Assembly:
             "context": self._states("row", self.requests, self.context_pooling),
             "answer": self._states("row", self.requests, Pooling.ANSWER_MEAN),
             "answer_last": self._states("row", self.requests, Pooling.ANSWER_LAST),
-            "prefix_id": ("row", _strings([row.prefix_id for row in self.rows])),
-            "query_id": ("row", _strings([row.query_id for row in self.rows])),
+            "prefix_id": ("row", strings([row.prefix_id for row in self.rows])),
+            "query_id": ("row", strings([row.query_id for row in self.rows])),
             "eval_only": ("row", [row.eval_only for row in self.rows]),
-            "answer_text": ("row", _strings(texts)),
+            "answer_text": ("row", strings(texts)),
             "answer_tokens": ("row", [len(self.outcomes.answers[r]) for r in self.requests]),
         }
 
     def _prefixes(self) -> dict[str, Any]:
-        labels = _strings(list(self.corpus.prefixes))[self._positions["prefix"]]
+        labels = strings(list(self.corpus.prefixes))[self._positions["prefix"]]
         messages = [self.corpus.prefixes[label] for label in labels]
         requests = [self.plan.prefixes[label] for label in labels]
         lengths = [len(r.prefix) if m else 0 for r, m in zip(requests, messages, strict=True)]
         return {
             "prefix": ("prefix", labels),
             "prefix_end": self._states("prefix", requests, Pooling.CONTEXT_LAST),
-            "prefix_text": ("prefix", _strings([transcript(turns) for turns in messages])),
+            "prefix_text": ("prefix", strings([transcript(turns) for turns in messages])),
             "prefix_tokens": ("prefix", lengths),
         }
 
     def _queries(self) -> dict[str, Any]:
-        labels = _strings(list(self.corpus.queries))[self._positions["query"]]
+        labels = strings(list(self.corpus.queries))[self._positions["query"]]
         requests = [self.plan.queries[label] for label in labels]
         return {
             "query": ("query", labels),
             "bare_query": self._states("query", requests, self.context_pooling),
-            "query_text": ("query", _strings([self.corpus.queries[label] for label in labels])),
+            "query_text": ("query", strings([self.corpus.queries[label] for label in labels])),
         }
 
     def _draws(self) -> dict[str, Any]:
@@ -136,7 +137,7 @@ class Assembly:
         values = narrow(np.stack(list(directions.values()), axis=1), self.settings.dtype)
         words = "mean over answer tokens, under positive minus negative prompts"
         return {
-            "trait": ("trait", _strings(list(directions))),
+            "trait": ("trait", strings(list(directions))),
             "traits": (("layer", "trait", "dim"), values, {"pooling": words}),
         }
 
@@ -189,8 +190,3 @@ def narrow(states: np.ndarray, dtype: str) -> np.ndarray:
             "with --dtype float32: the finished work is kept."
         )
     return states.astype(dtype)
-
-
-def _strings(texts: Sequence[str]) -> np.ndarray:
-    """As objects: fixed-width strings would each take the room of the longest."""
-    return np.array(texts, dtype=object)

@@ -8,7 +8,7 @@ import xxhash
 
 from core.model.head import Head
 from data import Store, StoreError
-from data.chunks import decoding
+from data.errors import decoding
 
 BATCH = 256
 

@@ -1,7 +1,6 @@
 """Read a lens that the tuned-lens package saved: a folder with config.json and params.pt."""
 
 import json
-import pickle
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import torch
 from core.model.head import Head
 from core.model.lens import Lens
 from data.errors import StoreError
+from data.importers.tensors import load_tensors
 
 REMEDY = "Give a folder that the tuned-lens package saved for the store's model."
 
@@ -43,10 +43,6 @@ def _load(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         config = json.loads((folder / "config.json").read_bytes())
     except (OSError, ValueError) as error:
         raise StoreError(f"{folder} has no config.json that can be read. {REMEDY}") from error
-    try:
-        parameters = torch.load(folder / "params.pt", map_location="cpu", weights_only=True)
-    except (OSError, RuntimeError, EOFError, LookupError, pickle.UnpicklingError) as error:
-        raise StoreError(f"{folder} has no params.pt of plain tensors. {REMEDY}") from error
-    if not isinstance(config, dict) or not isinstance(parameters, dict):
+    if not isinstance(config, dict):
         raise StoreError(f"{folder} holds no lens. {REMEDY}")
-    return config, parameters
+    return config, load_tensors(folder / "params.pt")

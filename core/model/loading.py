@@ -15,11 +15,13 @@ import xxhash
 from safetensors import SafetensorError
 from transformers.utils.hub import cached_file, extract_commit_hash
 
+from core.model.template import Template
 from core.numerics.device import Device
 from data.errors import Refusal
 
 # A model's configuration could name kernels on the hub, which transformers would fetch and run.
 OWN_KERNELS = {"attn_implementation": None, "experts_implementation": None}
+REPORTING = {"output_loading_info": True, "ignore_mismatched_sizes": True}
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,10 @@ class LanguageModel:
 
     @cached_property
     def stop_tokens(self) -> list[int]:
+        """A base model may come with a chat template, and not list the token that ends its turn."""
         listed = self.network.generation_config.eos_token_id
         tokens = [*(listed if isinstance(listed, list) else [listed]), self.tokenizer.eos_token_id]
+        tokens.append(Template(self.tokenizer).end_of_turn())
         return sorted({token for token in tokens if token is not None})
 
     @cached_property
@@ -117,30 +121,37 @@ def load_model(
     kind = "AutoModelForSequenceClassification" if reward_head else "AutoModelForCausalLM"
     place = Device.named(device).torch_name
     folder = Path(name).expanduser()
-    source = str(folder) if folder.is_dir() else name
+    # In full: from another folder, models/mine would be taken for somebody's model on the hub.
+    name = str(folder.resolve()) if folder.is_dir() else name
     dtype = "float32" if (precision, place) == ("auto", "cpu") else precision
     where = {"revision": commit, "trust_remote_code": False}
     try:
-        config = transformers.AutoConfig.from_pretrained(source, **where)
+        config = transformers.AutoConfig.from_pretrained(name, **where)
         _refuse_encoders(config)
         if not quantized and _is_quantized(config):
             raise ValueError("it is quantized, and may fetch code to run, so you must name it")
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **where)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **where)
         if not tokenizer("a", add_special_tokens=False).input_ids:
             raise ValueError("it has no tokenizer")
         network, report = getattr(transformers, kind).from_pretrained(
-            source, config=config, dtype=dtype, output_loading_info=True, **where, **OWN_KERNELS
+            name, config=config, dtype=dtype, **where, **OWN_KERNELS, **REPORTING
         )
-        if report["missing_keys"]:  # transformers would fill them with random numbers
-            raise ValueError(f"it has no weights for {min(report['missing_keys'])}")
-    except (OSError, ValueError, SafetensorError) as error:
+        # transformers fills these with random numbers.
+        if unfilled := {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}:
+            raise ValueError(f"it has no weights for {min(unfilled)}, of the stated size")
+        network = network.to(place).eval().requires_grad_(False)
+    except torch.OutOfMemoryError as error:
+        raise Refusal(
+            f"{name} does not fit on {place}. Choose another --device, or a narrower --precision."
+        ) from error
+    except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
         raise Refusal(
             f"Cannot load {name}: {cause}. Give the hub name or the folder of a causal language "
             f"model{' with a reward head' if reward_head else ''}."
         ) from error
     revision = _hash_folder(folder) if folder.is_dir() else commit or _commit(name)
-    return LanguageModel(network.to(place).eval().requires_grad_(False), tokenizer, name, revision)
+    return LanguageModel(network, tokenizer, name, revision)
 
 
 def _refuse_encoders(config: Any) -> None:

@@ -12,6 +12,7 @@ from data.errors import Refusal
 
 Tokens = tuple[int, ...]
 SYSTEM, QUERY = Message("system", "{system}"), Message("user", "{query}")
+ANSWER = Message("assistant", "{answer}")
 # Openings that a tokenizer may join to the text before them.
 PROBES = ("A", "1", " b", "\nc", "\n\nd", "(e")
 NEXT_TURN = re.compile(rf"\n\s*(?:{'|'.join(role.capitalize() for role in ROLES)}):")
@@ -60,6 +61,15 @@ class Template:
     def answer(self, text: str) -> Tokens:
         """The tokens of a given answer. A transcript has a space after `Assistant:`."""
         return self._encode(text if self.is_chat or text[:1].isspace() else f" {text}")
+
+    def end_of_turn(self) -> int | None:
+        """The token of its own with which a chat template closes an answer, if it has one."""
+        try:
+            after = self._apply((QUERY, ANSWER)).partition(ANSWER.content)[2].lstrip()
+        except Refusal:
+            return None
+        first = next(iter(self._encode(after)), None)
+        return first if first in self.tokenizer.added_tokens_decoder else None
 
     def own_turn(self, sampled: Tokens) -> Tokens:
         """An answer without the further turns that a model goes on to write in a transcript."""

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from dashboard.cli import importing
-from dashboard.cli.options import STORE_HELP
+from dashboard.cli.options import STORE_HELP, add_results_option
 
 Run = Callable[[argparse.Namespace], None]
+Add = Callable[..., argparse.Action]
 
 
 def register(commands: argparse._SubParsersAction) -> None:
@@ -66,16 +67,17 @@ def _attached_kinds(kinds: argparse._SubParsersAction) -> None:
     add("--arm", help="its input, if the file does not say (default: context)")
 
 
-def _kind(kinds: argparse._SubParsersAction, name: str, words: str, run: Run, **source: Any) -> Any:
-    """Returns the kind's `add_argument`."""
+def _kind(
+    kinds: argparse._SubParsersAction, name: str, words: str, run: Run, **source: Any
+) -> argparse.ArgumentParser:
     parser = kinds.add_parser(name, help=words, description=f"Import {words}.")
     parser.set_defaults(run=run)
     parser.add_argument("source", type=_path, metavar="SOURCE", help="a file or a folder", **source)
-    return parser.add_argument
+    return parser
 
 
-def _new_store(kinds: argparse._SubParsersAction, name: str, words: str, run: Run) -> Any:
-    add = _kind(kinds, name, words, run)
+def _new_store(kinds: argparse._SubParsersAction, name: str, words: str, run: Run) -> Add:
+    add = _kind(kinds, name, words, run).add_argument
     add("--out", required=True, metavar="STORE", help="the store to write")
     add("--overwrite", action="store_true", help="replace a store that is already at --out")
     return add
@@ -83,12 +85,13 @@ def _new_store(kinds: argparse._SubParsersAction, name: str, words: str, run: Ru
 
 def _attached(
     kinds: argparse._SubParsersAction, name: str, words: str, run: Run, **source: Any
-) -> Any:
-    add = _kind(kinds, name, words, run, **source)
+) -> Add:
+    parser = _kind(kinds, name, words, run, **source)
+    add = parser.add_argument
     add("--out", required=True, metavar="STORE", help=f"the store to add to: {STORE_HELP}")
     add("--overwrite", action="store_true", help="replace what was imported under the same name")
     add("--beside", action="store_true", help="keep it next to the store, to be copied with it")
-    add("--results", metavar="DIR", help="the results folder (EPS_RESULTS, else your data folder)")
+    add_results_option(parser)
     return add
 
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from dashboard.cli.options import STORE_HELP
+from dashboard.cli.options import STORE_HELP, add_results_option
 
 TOKENS = 32768
 LEAST_TOKENS = 256
@@ -14,15 +14,14 @@ def register(commands: argparse._SubParsersAction) -> None:
     add = parser.add_argument
     add("store", metavar="STORE", help=STORE_HELP)
     add("--model", help="hub name or folder (the one that the store records)")
-    add = parser.add_mutually_exclusive_group().add_argument
-    add("--from", dest="folder", type=Path, help="import the tuned-lens package's folder")
-    add("--tokens", type=int, default=TOKENS, help=f"the most to train on ({TOKENS})")
-    add = parser.add_argument
+    either = parser.add_mutually_exclusive_group().add_argument
+    either("--from", dest="folder", type=Path, help="import the tuned-lens package's folder")
+    either("--tokens", type=int, default=TOKENS, help=f"the most to train on ({TOKENS})")
     add("--seed", type=int, default=0, help="seeds the held-out prefixes and the batches (0)")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N (auto)")
     add("--beside", action="store_true", help="keep it next to the store, to be copied with it")
     add("--overwrite", action="store_true", help="take the place of the store's present lens")
-    add("--results", metavar="DIR", help="the results folder (EPS_RESULTS, else your data folder)")
+    add_results_option(parser)
     parser.set_defaults(run=run)
 
 

@@ -1,16 +1,21 @@
 """The engine against plain forward passes, and its sampler against the distribution."""
 
+import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import scipy.stats
 import torch
+from transformers.pytorch_utils import Conv1D
 
 from core.model.batches import make_batches
 from core.model.engine import Engine, Pooling, Request
 from core.model.loading import load_model
+from core.model.onednn import onednn_linears
 from core.model.sampling import Sampler
 from core.model.template import Template
 from data.errors import Refusal
@@ -156,6 +161,32 @@ def test_overflow_is_refused_and_the_model_is_left_as_it_was(model_of):
         Engine(model, [1], SAMPLER, 1).run([Request((1,), (5,))])
     assert len(model.blocks[1]._forward_hooks) == hooks
     assert not any("forward" in vars(module) for module in model.network.modules())
+
+
+@pytest.mark.parametrize("shape", [(5, 6), (2, 5, 6), (1, 1, 6)])
+def test_the_private_onednn_operator_multiplies_as_torch_does(shape):
+    with torch.random.fork_rng(), torch.inference_mode():
+        torch.manual_seed(0)
+        layers = Conv1D(7, 6), torch.nn.Linear(7, 4), torch.nn.Linear(4, 3, bias=False)
+        layers[0].bias.normal_()
+        network, inputs = torch.nn.Sequential(*layers), torch.randn(*shape, 2)[..., 0]
+        with onednn_linears(network):
+            assert all("forward" in vars(x) for x in layers) == torch.backends.mkldnn.is_available()
+            found = network(inputs)
+        torch.testing.assert_close(found, network(inputs.contiguous()))
+
+
+def test_a_folder_is_recorded_by_its_full_path(toy_folder, monkeypatch):
+    folder = Path(toy_folder(0)).resolve()
+    monkeypatch.chdir(folder.parents[1])
+    assert load_model(f"{folder.parent.name}/{folder.name}", "cpu").name == str(folder)
+
+
+def test_weights_of_another_size_than_the_configuration_s_are_refused(toy_folder, tmp_path):
+    config = shutil.copytree(toy_folder(0), tmp_path / "model") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"n_positions": 64}))
+    with pytest.raises(Refusal, match=r"no weights for transformer\.wpe"):
+        load_model(str(config.parent), "cpu")
 
 
 @pytest.mark.parametrize("varying", ["seed", "step"])

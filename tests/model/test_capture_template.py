@@ -2,6 +2,7 @@
 
 import pytest
 
+from core.model.loading import load_model
 from core.model.template import Template
 from data.corpus import Message
 from data.errors import Refusal
@@ -90,6 +91,16 @@ def test_a_system_message_that_the_template_rejects_joins_the_user_turn(template
     template = templated(NO_SYSTEM)
     assert "[user]Be a pirate.\n\nWhy?[end]" in "".join(texts(template, PIRATE))
     assert template.describe()["system_messages"] == "joined to the first user turn"
+
+
+def test_the_token_that_closes_a_turn_stops_an_answer(model_folder, templated):
+    model = load_model(str(model_folder("qwen2")), "cpu")
+    model.network.generation_config.eos_token_id = 0  # as in a base model
+    model.tokenizer.eos_token = "<|endoftext|>"
+    stops = model.tokenizer.convert_ids_to_tokens(model.stop_tokens)
+    assert stops == ["<|endoftext|>", "<|im_end|>"]
+    assert templated(TURNS).end_of_turn() is None  # "[" is ordinary text
+    assert templated(None).end_of_turn() is None
 
 
 def test_a_rejected_conversation_is_named(templated):

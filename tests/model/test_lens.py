@@ -107,8 +107,8 @@ def test_a_lens_no_better_than_the_logit_lens_is_refused(toy, tuned, saved_lens)
     [
         (lambda at: (at / "config.json").unlink(), "no config.json"),
         (lambda at: (at / "config.json").write_text('{"d_model": 768}'), "768, not 12"),
-        (lambda at: (at / "params.pt").write_text("text"), "plain tensors"),
-        (lambda at: torch.save({"1.weight": Path()}, at / "params.pt"), "plain tensors"),
+        (lambda at: (at / "params.pt").write_text("text"), "not in the format of torch"),
+        (lambda at: torch.save({"1.weight": Path()}, at / "params.pt"), "more than tensors"),
         (lambda at: torch.save({"1.bias": torch.ones(3)}, at / "params.pt"), "no finite"),
     ],
 )
