@@ -27,6 +27,16 @@ def eigh(symmetric: Array) -> tuple[Array, Array]:
 
 
 @np.errstate(all="ignore", invalid="raise")
+def svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """The thin (U, s, Vᵀ)."""
+    if isinstance(matrix, np.ndarray):
+        return ufuncs.svd_s(matrix)
+    # CUDA's float32 solver returns vectors that are far from orthonormal.
+    parts = namespace(matrix).linalg.svd(matrix.double(), full_matrices=False)
+    return like(parts[0], matrix), like(parts[1], matrix), like(parts[2], matrix)
+
+
+@np.errstate(all="ignore", invalid="raise")
 def solve(matrix: Array, columns: Array) -> Array:
     """matrix⁻¹ columns."""
     if not isinstance(matrix, np.ndarray):

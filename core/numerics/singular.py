@@ -5,17 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
-from core.numerics.device import Array, like, namespace
+from core.numerics.device import Array, namespace
+from core.numerics.lapack import svd
 from core.numerics.ridge import Ridge
-
-
-def svd(matrix: Array) -> tuple[Array, Array, Array]:
-    """The thin (U, s, Vᵀ), at the matrix's own precision."""
-    if isinstance(matrix, np.ndarray):  # numpy.linalg would work in float64 whatever it is given
-        return scipy.linalg.svd(matrix, full_matrices=False, check_finite=False)
-    # CUDA's float32 solver returns vectors that are far from orthonormal.
-    parts = namespace(matrix).linalg.svd(matrix.double(), full_matrices=False)
-    return like(parts[0], matrix), like(parts[1], matrix), like(parts[2], matrix)
 
 
 def qr(matrix: Array) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from core.protocol.gains import convergence, rung_seconds
 from core.protocol.gate import Gate
 from core.protocol.imported import source_gates
 from core.protocol.intervals import Bootstrap, draws_of
+from core.protocol.knn import reference_gates
 from core.protocol.nulls import p_value, shuffled_r2
 from core.protocol.predictions import held_out, scored
 from core.protocol.steps import Pieces, Task, shared_fit
@@ -21,6 +22,7 @@ SIGNIFICANCE = 0.05
 MOST_PENALTY_SWING = 0.05
 MOST_SEEN_SHARE = 0.05
 MOST_FREEDOM_USED = 0.95
+CONSTANT_ANSWERS = "The scored answers do not vary, so there is no R². Choose another target."
 
 
 @shared_fit("map checks", builds_on=lambda study, arm, _: [scored.task(study, arm, "ridge")])
@@ -90,6 +92,7 @@ def prediction_gates(study: Study) -> list[Gate]:
     for arm in study.arms:
         gates += [signal(study, arm, kind), distinct_inputs(study, arm), seen_inputs(study, arm)]
         gates += [convergence([study], arm, (kind,))] if kind in CURVED_RUNGS else []
+        gates += reference_gates([study], arm) if kind == "knn" else []
     return gates
 
 
@@ -136,6 +139,8 @@ def signal(study: Study, arm: str, kind: str = "ridge") -> Gate:
 def _predicts(name: str, score: str, study: Study, arm: str, kind: str) -> Gate:
     held = held_out(study, arm, kind)
     r2, (low, high) = held.errors.r2, held.errors.interval(Bootstrap.over(study, held.rows))
+    if np.isnan(r2):
+        return Gate(name, "fail", None, CONSTANT_ANSWERS, arm)
     sentence = f"{score} is {r2:.3f} (95% interval {low:.3f} to {high:.3f})"
     if low > 0:
         return Gate(name, "pass", float(r2), f"{sentence}.", arm)
@@ -209,6 +214,8 @@ def freedom(study: Study, arm: str) -> Gate:
 
 def sensitivity(study: Study, arm: str) -> Gate:
     lower, r2, higher = map_checks(study, arm)["r2_at"]
+    if np.isnan(r2):
+        return Gate("Penalty sensitivity", "caution", None, CONSTANT_ANSWERS, arm)
     swing = max(abs(lower - r2), abs(higher - r2))
     sentence = f"R² is {lower:.3f} at a tenth of the penalty and {higher:.3f} at ten times it"
     if swing <= MOST_PENALTY_SWING:

@@ -106,7 +106,8 @@ def fitted_cuts(study: Study, arm: str, size: int, k: int) -> Pieces:
         channels, singular = Channels.of(cut.fit, whitening), decomposed(study, cut.fit)
         return Subspaces.of(cut.fit, singular, channels, whitening, k)
 
-    yield from fold_pieces(map(subspaces, study.each(range(CUTS))))
+    whole_fit(study, arm)
+    yield from fold_pieces(study.map(subspaces, range(CUTS)))
 
 
 def matched_operator_size(study: Study) -> int:

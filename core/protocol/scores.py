@@ -15,6 +15,7 @@ from core.protocol.per_fold import split_of
 from core.protocol.study import Study
 
 T = TypeVar("T")
+Block = tuple[int, np.ndarray, Array, Array]
 
 RETRIEVAL_POOL = 500
 RETRIEVAL_RANKS = (1, 5, 10)
@@ -85,26 +86,27 @@ class HeldOut:
         )
         return study.remember(key, lambda: study.answers.mean(np.sort(self.rows)))
 
-    def blocks(
-        self, only: np.ndarray | None = None
-    ) -> Iterator[tuple[int, np.ndarray, Array, Array]]:
+    @cached_property
+    def _bases(self) -> list[Array | None]:
+        return answer_bases(self.study, self._whole)
+
+    def blocks(self, only: np.ndarray | None = None, in_order: bool = True) -> Iterator[Block]:
         """(fold, rows, truth, prediction): both less the scored rows' mean, and projected on the
-        fold's `basis`. With `only`, just the scored rows that are among those."""
-        for fold, basis in enumerate(answer_bases(self.study, self._whole)):
-            test = self.split.test[fold]
+        fold's `basis`. With `only`, just the scored rows that are among those. Unless they must be
+        `in_order`, a fold's rows come by rising position, which a store on disk gives fastest."""
+        for fold, test in enumerate(self.split.test):
             chosen = test if only is None else test[np.isin(test, only)]
-            yield from self._fold_blocks(fold, basis, chosen)
+            if len(chosen):
+                yield from self.fold_blocks(fold, chosen if in_order else np.sort(chosen))
 
     def map(self, function: Callable[[int, Array, Array], T]) -> list[T]:
-        """`function` of each block's fold, truth and prediction, several folds at a time. A fold's
-        rows come by rising position, which a store on disk gives fastest."""
-        bases = answer_bases(self.study, self._whole)
+        """`function` of each block's fold, truth and prediction, several folds at a time."""
+        _ = self._bases, self.centre
 
         def of_fold(fold: int) -> list[T]:
-            blocks = self._fold_blocks(fold, bases[fold], np.sort(self.split.test[fold]))
-            return [function(fold, *pair) for _, _, *pair in blocks]
+            return [function(fold, *pair) for _, _, *pair in self.fold_blocks(fold)]
 
-        return [one for own in self.study.map(of_fold, range(len(bases))) for one in own]
+        return [one for own in self.study.map(of_fold, range(len(self.split))) for one in own]
 
     def per_row(self, function: Callable[[int, Array, Array], Any]) -> list[np.ndarray]:
         """`map` of a function that gives host arrays with an entry per row, joined as `rows` is."""
@@ -112,10 +114,10 @@ class HeldOut:
         order = np.argsort(mapped)[np.argsort(np.argsort(self.rows))]
         return [np.concatenate(parts)[order] for parts in zip(*self.map(function), strict=True)]
 
-    def _fold_blocks(
-        self, fold: int, basis: Array | None, chosen: np.ndarray
-    ) -> Iterator[tuple[int, np.ndarray, Array, Array]]:
-        predict = self._predict(fold)
+    def fold_blocks(self, fold: int, chosen: np.ndarray | None = None) -> Iterator[Block]:
+        """The `blocks` of these rows of one fold, or of all of them by rising position."""
+        predict, basis = self._predict(fold), self._bases[fold]
+        chosen = np.sort(self.split.test[fold]) if chosen is None else chosen
         for rows, truth in self.study.answers.blocks(chosen):
             truth -= self.centre
             pair = [truth, predict(rows) - self.centre]
@@ -172,7 +174,7 @@ class HeldOut:
         for run, members in groups.runs_of(own, dim):
             place[self.rows[members]] = own[members] - run[0]
             sums = [device.zeros(len(run), dim) for _ in range(2)]
-            for _, rows, *pair in self.blocks(only=self.rows[members]):
+            for _, rows, *pair in self.blocks(self.rows[members], in_order=False):
                 for summed, values in zip(sums, pair, strict=True):
                     add_by(summed, values, place[rows])
             truth, predicted = (to_numpy(summed) / counts[run, None] for summed in sums)

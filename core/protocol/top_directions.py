@@ -3,7 +3,7 @@
 import numpy as np
 
 from core.numerics.device import Array, squared_norms
-from core.numerics.moments import spectrum_of
+from core.numerics.singular import Singular
 from core.protocol.fits import ridge_fits
 from core.protocol.intervals import Bootstrap
 from core.protocol.operator_nulls import KEPT
@@ -19,8 +19,7 @@ def top_direction_errors(study: Study, arm: str) -> Pieces:
     fits, held = ridge_fits(study, arm), held_out(study, arm)
 
     def top_written(fold: int) -> Array:
-        weight = fits[fold].weight
-        return study.device.xp.asarray(spectrum_of(weight @ weight.T)[1][:, :KEPT], copy=True)
+        return study.device.xp.asarray(Singular.of_fit(fits[fold]).top(KEPT).written, copy=True)
 
     written = list(study.map(top_written, range(len(fits))))
 

@@ -69,7 +69,7 @@ def _anisotropy(study: Study, arm: str) -> xr.Dataset:
     """The held-out residuals' eigenvalues over their mean, beside Marchenko and Pastur's law for
     as many independent isotropic rows."""
     held, basis = held_out(study, arm), answer_basis(study, 0, whole=True)
-    residuals = (truth - predicted for _, _, truth, predicted in held.blocks())
+    residuals = (truth - predicted for _, _, truth, predicted in held.blocks(in_order=False))
     scatter = Moments.merge(Moments.of(r if basis is None else r @ basis) for r in residuals).xx
     values, dim = to_numpy(spectrum_of(scatter)[0]).astype(np.float64), len(scatter)
     spectrum = np.pad(values, (0, dim - len(values))) * dim / (values.sum() or np.nan)
