@@ -6,14 +6,13 @@ channels:
 dependencies:
   - python>=3.11
   - array-api-compat>=1.12
-  - bokeh>=3.8,<4
+  - bokeh>=3.9.2,<4
   - cachetools>=5
   - cryptography>=43
   - dask-core>=2025.9
   - distributed>=2025.9
   - fsspec>=2025.9
   - holoviews>=1.22,<2
-  - huggingface_hub>=1
   - jinja2>=3.1
   - linkify-it-py>=2,<3
   - matplotlib-base>=3.11
@@ -26,8 +25,8 @@ dependencies:
   - pydantic>=2.10,<3
   - rich>=13
   - s3fs>=2025.9
-  - safetensors>=0.5
-  - scipy>=1.16
+  - safetensors>=0.8
+  - scipy>=1.17
   - threadpoolctl>=3.5
   - pytorch>=2.10
   - tornado>=6.4
@@ -37,6 +36,7 @@ dependencies:
   - pip
   - pip:
       - filelock>=4.7
+      - huggingface-hub>=2.4
       - panel>=1.9.6,<2
       - transformers>=5.27,<6
       - --editable .
