@@ -136,7 +136,7 @@ def _between_groups(held: HeldOut, codes: np.ndarray) -> float:
     for run in batches(shared, study.store.dim):
         inside, sums = np.isin(codes, run), study.device.zeros(len(run), study.store.dim)
         place[held.rows[inside]] = np.searchsorted(run, codes[inside])
-        for _, rows, truth, _ in held.blocks(only=held.rows[inside]):
+        for _, rows, truth, _ in held.blocks(only=held.rows[inside], in_order=False):
             add_by(sums, truth, place[rows])
         total += (squared_norms(sums) / sizes[run]).sum()
     return float(total)

@@ -101,7 +101,7 @@ class _HeldOutMap:
         held = held_out(study, arm, study.settings.imported_map or "ridge")
         xx, xr, signs = device.zeros(dim, dim), device.zeros(dim, dim), _signs(study, fold)
         flipped = {at: device.zeros(basis.shape[1], dim) for at, basis in bases.items()}
-        for _, rows, truth, predicted in held.blocks(only=study.split.test[fold]):
+        for _, rows, truth, predicted in held.fold_blocks(fold):
             x, residual = study.inputs(arm).take(rows) - fit.mean_x, truth - predicted
             xx += x.T @ x
             xr += x.T @ residual

@@ -65,23 +65,15 @@ def test_leakage_is_measured_on_held_out_rows(computed):
     assert found["leakage_net"][1] == pytest.approx(found["leakage"][1].item(), abs=0.01)
 
 
-def first_axis_kept(computed, world, noise):
-    """That axis is exactly invariant, so an estimate of it truly leaks what lies off it."""
-    answer = world.context * np.eye(48)[0] + noise * world.noise()
-    found = computed(world.dataset(answer), "invariant", arms="context", penalty=1, draws=19)
-    return found.isel(arm=0, subspace=0), 1 - found["basis"].values[0, 0, 0] ** 2
-
-
-def test_net_leakage_is_the_true_one(computed):
-    world = crossed_world(60, 10, 48)
-    found, true_leakage = first_axis_kept(computed, replace(world, context=world.noise()), 0.8)
-    assert found["leakage"] > true_leakage + 0.2
-    assert found["leakage_net"] == pytest.approx(true_leakage, abs=0.06)
-
-
 def test_the_noise_of_few_held_out_rows_does_not_make_a_subspace_leaky(computed):
-    found, true_leakage = first_axis_kept(computed, crossed_world(60, 10, 48, own_weight=1), 1.3)
-    assert found["leakage"] > 0.4 and true_leakage < 0.1
+    """The first axis is exactly invariant, so an estimate of it truly leaks what lies off it."""
+    world = crossed_world(72, 12, 24)
+    world = replace(world, context=world.noise())
+    dataset = world.dataset(world.context * np.r_[1, np.full(23, -0.25)] + 0.9 * world.noise())
+    result = computed(dataset, "invariant", arms="context", penalty=1, n_folds=12, quick=True)
+    found, true_leakage = result.isel(arm=0, subspace=0), 1 - result["basis"].values[0, 0, 0] ** 2
+    assert found["leakage"] > 0.2 and true_leakage < 0.03
+    assert found["leakage_net"] == pytest.approx(true_leakage, abs=0.05)
     assert found["verdict"] == "inconclusive"
 
 

@@ -136,7 +136,7 @@ def _random_r2(study: Study, held: list[HeldOut], traits: np.ndarray) -> np.ndar
         """Each arm's SSE, then SST."""
         directions = _matched_to(study, fold, traits)
         squares = np.zeros((len(held) + 1, directions.shape[1]))
-        for blocks in zip(*(one.blocks(only=study.split.test[fold]) for one in held), strict=True):
+        for blocks in zip(*(one.fold_blocks(fold) for one in held), strict=True):
             _, rows, truth, _ = blocks[0]
             truth = truth @ directions
             for at, (arm, (*_, predicted)) in enumerate(zip(study.arms, blocks, strict=True)):

@@ -6,9 +6,10 @@ import numpy as np
 import xarray as xr
 
 from core.numerics.device import Array, squared_norms, to_numpy
+from core.numerics.lapack import svd
 from core.numerics.moments import spectrum_of
 from core.numerics.patterns import column_variance
-from core.numerics.singular import qr, svd
+from core.numerics.singular import qr
 from core.protocol.fits import fitted_ridge, whole_fit
 from core.protocol.gate import Gate
 from core.protocol.imported import imported_card
