@@ -13,9 +13,6 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from data import encodings
 from data.group import impossible_value
 from data.schema import FORMAT_ATTRIBUTE, FORMAT_VERSION
-from data.staging import staged
-
-__all__ = ["CHUNK_BYTES", "is_zarr", "staged", "write_zarr"]
 
 CHUNK_BYTES = 16 * 2**20
 

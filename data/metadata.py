@@ -37,22 +37,23 @@ def metadata_column(records: Sequence[Record], key: str) -> np.ndarray:
 def _plain_numbers(records: Sequence[Record], cells: dict[int, str], key: str) -> list[str] | None:
     """The cells as in -1250.5, if all are numbers of one spelling.
 
-    1,5 could be a list, so it is a number only among semicolons. 1,250 could be either of two.
+    1,5 could be a list, so it is a number only among semicolons. There 1.250 could be either of
+    two numbers, as 1,250 could anywhere.
     """
-    if all(map(NUMBER.fullmatch, cells.values())):
-        return list(cells.values())
-    if not records[0].separator:  # JSON and Parquet say what is text
-        return None
-    by_point = _ungrouped(list(cells.values()))
-    by_comma = _ungrouped([cell.translate(SWAPPED_MARKS) for cell in cells.values()])
-    if not by_comma:
+    written, separator = list(cells.values()), records[0].separator
+    is_plain = all(map(NUMBER.fullmatch, written))
+    if not separator or (is_plain and separator != ";"):  # JSON and Parquet say what is text
+        return written if is_plain else None
+    by_point = _ungrouped(written)
+    by_comma = _ungrouped([cell.translate(SWAPPED_MARKS) for cell in written])
+    if not by_comma or by_comma == by_point:
         return by_point
-    if not by_point and records[0].separator == ";":
+    if not by_point and separator == ";":
         return by_comma
-    at = next(at for at, cell in cells.items() if not NUMBER.fullmatch(cell))
+    at = next(at for at, cell in cells.items() if {*cell} & {*".,"})
     raise records[at].error(
         f"'{key}' is {cells[at]!r}, which can be read in more than one way. Write numbers as in "
-        "-1250.5 or, if these are labels, save the table as JSONL."
+        "-1250.5, with commas between the cells. If these are labels, save the table as JSONL."
     )
 
 

@@ -86,6 +86,8 @@ def scores(read, separator, *cells):
     [
         (";", ["3", "0,5", "", "1,250"], [3, 0.5, np.nan, 1.25]),
         (";", ["1.250,5", "−2,5E-01", "1.250"], [1250.5, -0.25, 1250]),
+        (";", ["0.5", "1.250"], [0.5, 1.25]),
+        (";", ["5", "1250"], [5, 1250]),
         (",", ["1,250.5", "1,250", ".5", "#N/A"], [1250.5, 1250, 0.5, np.nan]),
     ],
 )
@@ -95,7 +97,9 @@ def test_a_column_of_numbers_is_read_in_the_one_spelling_that_fits(
     np.testing.assert_array_equal(scores(read, separator, *cells), expected)
 
 
-@pytest.mark.parametrize(("separator", "cell"), [(";", "1,250"), (",", "1,250"), (",", "14,22")])
+@pytest.mark.parametrize(
+    ("separator", "cell"), [(";", "1,250"), (";", "1.250"), (",", "1,250"), (",", "14,22")]
+)
 def test_a_number_that_could_be_read_two_ways_is_refused(read, separator, cell):
     with pytest.raises(StoreError, match=f"line 3: 'score' is '{cell}', which can be read"):
         scores(read, separator, "3", cell)
