@@ -6,7 +6,7 @@ import scipy.sparse
 from core.numerics.device import Array, like, squared_norms, to_numpy
 from core.numerics.table import Table, spans
 
-BLOCK_DISTANCES = 2**23
+BLOCK_DISTANCES = 2**22
 
 
 def nearest(queries: Array, table: Array, count: int) -> np.ndarray:

@@ -104,7 +104,7 @@ def rung_seconds(study: Study, arm: str) -> float:
     k = min(INPUT_COMPONENTS, rank)
     m = min(OUTPUT_COMPONENTS, store.dim, np.inf if settings.basis == "ambient" else settings.basis)
     features, epochs = n_features(study, int(n), int(k)), 20
-    linear = n * store.dim * (5 * rank + 60 * m) + 6 * rank**3 + 8000 * store.dim * rank
+    linear = n * store.dim * (3 * rank + 50 * m) + 6 * rank**3 + 8000 * store.dim * rank
     kernels = 12 * (n * features * (3 * features + 2 * k + 4 * m) + 12 * features**3)
     network = SEEDS * epochs * n * mlp_width(study, int(k)) * (4 * k + 6 * m + 600)
     return settings.n_folds * (0.1 + linear / LARGE_FLOPS + (kernels + network) / SMALL_FLOPS)

@@ -1,12 +1,12 @@
 """What one fold's ridge map leaves over, posed as a small problem with inner folds of its own."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from core.numerics.device import Array, like, namespace, squared_norms, to_numpy
+from core.numerics.device import Array, like, namespace, squared_norms, sum_by, to_numpy
 from core.numerics.lapack import solve
 from core.numerics.moments import spectrum_of
 from core.numerics.network import Network
@@ -149,7 +149,7 @@ class Residuals:
         xp, width = self.study.device.xp, len(self.outputs)
         fits = self.ridge([self._by_input(answers, part) for part in parts], parts)
         linear, offset = (xp.concat(half, axis=-1) for half in zip(*fits, strict=True))
-        blocks = (x @ linear + offset for _, x in self._blocks(len(offset)))
+        blocks = (self._times(linear, run) + offset for run in self._runs(len(offset)))
         fitted = stored(self.study, blocks, len(self.distinct)).only(self.entry)
 
         def own(index: int, block: Array) -> Array:
@@ -170,7 +170,7 @@ class Residuals:
 
         def bend(value: Table, linear: Array, offset: Array, at: np.ndarray) -> Array:
             entries, inverse = np.unique(self.entry[at], return_inverse=True)
-            bent = value[entries] - (self._centred(entries) @ linear + offset)
+            bent = value[entries] - (self._times(linear, entries) + offset)
             return bent[like(inverse, bent)]
 
         fits = zip(values, self.ridge(values, range(len(values))), strict=True)
@@ -184,9 +184,9 @@ class Residuals:
             one.scaled(1.0 * self._counts[at]) for one, at in zip(values, parts, strict=True)
         ]
         sums = device.zeros(self.inputs.dim + 1, len(values) * width)
-        for entries, x in self._blocks(sums.shape[1]):
+        for entries in self._runs(sums.shape[1]):
             weighted = xp.concat([one[entries] for one in counted], axis=1)
-            sums[:-1] += x.T @ weighted
+            sums[:-1] += self._transposed_times(weighted, entries)
             sums[-1] += xp.sum(weighted, axis=0)
         scales, intercept = self._scales[:, None], len(self.train) ** -0.5
         products = xp.concat([scales * (self.fit.loadings.T @ sums[:-1]), intercept * sums[-1:]])
@@ -213,15 +213,23 @@ class Residuals:
         means = means_by(self.study, values.only(positions), self.entry[positions])
         return means.only((np.cumsum(self._counts[part] > 0) - 1).clip(min=0))
 
-    def _centred(self, entries: np.ndarray) -> Array:
-        x = self.inputs.take(self.distinct[entries])
-        x -= self.fit.mean_x
-        return x
+    def _runs(self, beside: int) -> Iterator[np.ndarray]:
+        """The distinct inputs in batches, which leave room for so many values `beside` each."""
+        return batches(np.arange(len(self.distinct)), self.inputs.dim + beside)
 
-    def _blocks(self, beside: int) -> Iterator[tuple[np.ndarray, Array]]:
-        """(some distinct inputs, their centred values), with room for so many values `beside`."""
-        runs = batches(np.arange(len(self.distinct)), self.inputs.dim + beside)
-        return ((entries, self._centred(entries)) for entries in runs)
+    def _times(self, matrix: Array, entries: np.ndarray) -> Array:
+        """(x - x̄) matrix, of these distinct inputs."""
+        return coordinates(replace(self.fit, loadings=matrix), self.inputs, self.distinct[entries])
+
+    def _transposed_times(self, values: Array, entries: np.ndarray) -> Array:
+        """(x - x̄)ᵀ values. A prefix or a query of the stitch is multiplied once."""
+        products, start = [], 0
+        for table, positions in zip(self.inputs.tables, self.inputs.positions, strict=True):
+            present, codes = np.unique(positions[self.distinct[entries]], return_inverse=True)
+            x = table.take(present)
+            x -= self.fit.mean_x[start : (start := start + table.dim)]
+            products.append(x.T @ sum_by(values, codes, len(present)))
+        return namespace(values).concat(products)
 
     def _inner_inverses(self) -> list[Array]:
         """Of the inner folds' normal matrices. Rows that several train on are multiplied once."""
@@ -244,7 +252,7 @@ class Residuals:
         device = self.study.device
         entries, counts = np.unique(self.entry[positions], return_counts=True)
         for run in batches(np.arange(len(entries)), self.inputs.dim):
-            scaled = coordinates(self.fit, self.inputs, self.distinct[entries[run]]) * self._scales
+            scaled = self._times(self.fit.loadings, entries[run]) * self._scales
             intercept = device.zeros(len(run), 1) + len(self.train) ** -0.5
             design = device.xp.concat([scaled, intercept], axis=1)
             design *= device.put(np.sqrt(counts[run, None]))
