@@ -7,6 +7,7 @@ from operator import call
 import numpy as np
 
 from core.numerics.device import Array, namespace, to_numpy
+from core.numerics.ratios import ratio
 from core.numerics.ridge import Ridge
 from core.protocol import folds
 from core.protocol.decompositions import decompositions
@@ -30,8 +31,7 @@ def row_products(first: Array, second: Array) -> np.ndarray:
 
 def cosine_of(products: np.ndarray) -> np.ndarray:
     """From `row_products` or their sums. NaN where either side is zero."""
-    size = np.sqrt(products[1] * products[2])
-    return (products[0] / np.where(size > 0, size, np.nan)).clip(-1, 1)
+    return ratio(products[0], np.sqrt(products[1] * products[2])).clip(-1, 1)
 
 
 def cosine(first: Array, second: Array) -> float:

@@ -3,7 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from core.protocol.gate import Gate
+from core.numerics.ratios import ratio
+from core.protocol.gate import Gate, certified
 from core.protocol.intervals import Bootstrap, with_bounds
 from core.protocol.interventions import Design
 
@@ -102,7 +103,7 @@ def _ratio(name: str, bootstrap: Bootstrap, part: xr.DataArray, whole: xr.DataAr
     terms = xr.concat([part.where(known, 0), whole.where(known, 0)], "term")
     terms = terms.transpose("prompt", *(dim for dim in part.dims if dim != "prompt"), "term")
     sums = np.concatenate([terms.values.sum(axis=0)[None], bootstrap.sums(terms.values)])
-    values = sums[..., 0] / np.where(sums[..., 1] > 0, sums[..., 1], np.nan)
+    values = ratio(sums[..., 0], sums[..., 1])
     estimate = terms.isel(prompt=0, term=0).copy(data=values[0])
     bounds = with_bounds(tuple(map(str, estimate.dims)), bootstrap.interval(values[1:]))
     return xr.Dataset({name: estimate, f"{name}_interval": bounds})
@@ -113,7 +114,7 @@ def verdict_of(result: xr.Dataset, gates: list[Gate]) -> tuple[xr.Dataset, list[
     control, excess = _positive_control(result), result["kernel_excess_interval"].values
     gates = [*gates, control, _against_random(result), _dose_size(result), _answered(result)]
     rules = {
-        "withheld": any(gate.status == "fail" for gate in gates),
+        "withheld": not certified(result, gates),
         "inconclusive": control.status != "pass",
         "inert": excess[1] < 0,
         "active": excess[0] > 0,

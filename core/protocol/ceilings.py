@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from core.numerics.device import Array, add_by, squared_norms, to_numpy
+from core.numerics.ratios import ratio
 from core.protocol import groups
 from core.protocol.scores import HeldOut
 from core.protocol.states import States, batches
@@ -100,7 +101,7 @@ def variance_parts(values: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndar
 def noise_ceiling(between: np.ndarray, within: np.ndarray) -> np.ndarray:
     """between/(between + within), of sums or means. NaN where nothing varies."""
     between = np.maximum(between, 0)
-    return between / np.where(between + within > 0, between + within, np.nan)
+    return ratio(between, between + within)
 
 
 def group_ceilings(held: HeldOut, codings: dict[str, np.ndarray]) -> dict[str, tuple[float, float]]:

@@ -6,7 +6,9 @@ import numpy as np
 
 from core.numerics.device import Array, like, namespace, squared_norms, to_numpy
 from core.numerics.eigen import real_span
+from core.numerics.ratios import ratio
 from core.numerics.subspaces import orthonormal
+from core.numerics.table import Table
 from core.protocol.bags import Factored, map_bags
 from core.protocol.frames import frame_of
 from core.protocol.imported import has_new_rows
@@ -15,6 +17,7 @@ from core.protocol.operator import is_imported, operator_of
 from core.protocol.predictions import held_out
 from core.protocol.states import batches
 from core.protocol.study import Study
+from core.protocol.tables import stored
 
 
 @dataclass(frozen=True)
@@ -30,21 +33,22 @@ class Leakage:
     @classmethod
     def of(cls, study: Study, arm: str, modes: Modes, members: list[np.ndarray]) -> "Leakage":
         """`members` are the modes of each subspace."""
-        draws, sizes = study.settings.draws, [len(own) for own in members]
         found, noise = np.zeros((2, len(members), 2))
-        null = np.zeros((draws, len(members), 2))
-        if members and has_new_rows(study):
-            random = _random_bases(study, arm, max(sizes))
-            for fold in study.each(range(len(study.split))):
-                operator = Factored.of(operator_of(study, arm).fold_fits[fold])
-                bases = _matched_bases(study, operator, modes, members)
-                held = _HeldOutMap.of(study, arm, fold, bases)
-                found[[at not in bases for at in range(len(members))]] = np.nan
-                for at, basis in bases.items():
-                    found[at] += held.leaks(basis[None], [sizes[at]])[0, 0]
-                    noise[at] += held.noise(basis, at)
-                for run in batches(np.arange(draws), study.store.dim * max(sizes)):
-                    null[run] += held.leaks(random[run[0] : run[-1] + 1], sizes)
+        null, sizes = np.zeros((study.settings.draws, len(members), 2)), list(map(len, members))
+        if not members or not has_new_rows(study):
+            return cls(_share(found), _share(found), _share(null))
+        random = _random_bases(study, arm, max(sizes))
+        for fold in study.each(range(len(study.split))):
+            operator = Factored.of(operator_of(study, arm).fold_fits[fold])
+            bases = _matched_bases(study, operator, modes, members)
+            held = _HeldOutMap.of(study, arm, fold, bases)
+            found[[at not in bases for at in range(len(members))]] = np.nan
+            for at, basis in bases.items():
+                found[at] += held.leaks(basis[None], [sizes[at]])[0, 0]
+                noise[at] += held.noise(basis, at)
+            for run in batches(np.arange(len(null)), random.shape[1]):
+                vectors = study.device.xp.reshape(random[run], (len(run), max(sizes), -1))
+                null[run] += held.leaks(vectors.mT, sizes)
         return cls(_share(found), _share(found - noise).clip(0, 1), _share(null))
 
 
@@ -72,14 +76,17 @@ def _matched_bases(
     return bases
 
 
-def _random_bases(study: Study, arm: str, size: int) -> Array:
-    """(draws, d, size) orthonormal columns, of which the first k are a draw of dimension k."""
+def _random_bases(study: Study, arm: str, size: int) -> Table:
+    """Per draw, `size` orthonormal vectors end to end. The first k are a draw of dimension k."""
     rng, device, dim = study.rng("random subspaces"), study.device, study.store.dim
-    root, bases = device.put(frame_of(study, arm).sigma_sqrt), []
-    for run in batches(np.arange(study.settings.draws), dim * size):
+    root, draws = device.put(frame_of(study, arm).sigma_sqrt), np.arange(study.settings.draws)
+
+    def drawn(run: np.ndarray) -> Array:
         shaped = device.put(rng.standard_normal((len(run) * size, dim))) @ root
-        bases.append(orthonormal(device.xp.reshape(shaped, (len(run), size, dim)).mT))
-    return device.xp.concat(bases)
+        bases = orthonormal(device.xp.reshape(shaped, (len(run), size, dim)).mT)
+        return device.xp.reshape(bases.mT, (len(run), size * dim))
+
+    return stored(study, map(drawn, batches(draws, size * dim)), len(draws))
 
 
 @dataclass(frozen=True)
@@ -154,4 +161,4 @@ def _outside(bases: Array, images: Array) -> np.ndarray:
 
 
 def _share(sums: np.ndarray) -> np.ndarray:
-    return sums[..., 0] / np.where(sums[..., 1] > 0, sums[..., 1], np.nan)
+    return ratio(sums[..., 0], sums[..., 1])

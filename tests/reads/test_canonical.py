@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import core
+from data import Refusal
 from data.demo.worlds import crossed_world
 
 AXES = np.eye(4)
@@ -38,3 +39,11 @@ def test_unrelated_answers_certify_no_arm(computed):
     assert low <= 0 <= high
     assert not result["certified"].any()
     assert gauge_gate(result).status == "pass"
+
+
+def test_more_pairs_of_traits_than_memory_holds_are_refused(computed, monkeypatch):
+    monkeypatch.setenv("EPS_MEMORY_GB", "4")
+    world = crossed_world(6, 4, 4)
+    traits = {f"t{at}": row for at, row in enumerate(world.rng.standard_normal((400, 4)))}
+    with pytest.raises(Refusal, match="every pair of 400 traits"):
+        computed(world.dataset(world.noise(), traits), "canonical")

@@ -90,22 +90,22 @@ def test_noise_withholds_every_verdict(computed, oblique):
 
 
 @pytest.mark.parametrize(
-    ("prefixes", "penalty", "verdicts"),
+    ("rank", "penalty", "verdicts"),
     [
-        (8, 1.0, ["inconclusive"] * 2),  # most of each trait is unseen
-        (200, 400.0, ["inconclusive", "re-weighted"]),  # the penalty halves every gain
-        (200, 1.0, ["maintained", "re-weighted"]),
+        (5, 1.0, ["inconclusive"] * 2),  # most of each trait is unseen
+        (24, 400.0, ["inconclusive", "re-weighted"]),  # the penalty halves every gain
+        (24, 1.0, ["maintained", "re-weighted"]),
     ],
 )
-def test_what_a_fit_would_do_to_a_copy_is_no_verdict(computed, prefixes, penalty, verdicts):
+def test_what_a_fit_would_do_to_a_copy_is_no_verdict(computed, rank, penalty, verdicts):
     """The first trait is copied, and the second flipped."""
-    world = crossed_world(prefixes, 2, 24)
+    world = crossed_world(200, 2, 24)
+    span = np.linalg.qr(world.rng.standard_normal((24, rank))).Q
+    world.prefix_end[:] = world.prefix_end @ span @ span.T
     inputs, traits = world.prefix_end[world.prefix], np.eye(24)[:2]
     answer = inputs - 2 * np.outer(inputs[:, 1], traits[1])
     dataset = world.dataset(answer, dict(zip("ab", traits, strict=True)))
     settings = FAST | {"arms": "prefix_end", "penalty": penalty}
-    if prefixes == 8:  # so that the gates pass on so few prefixes
-        settings |= {"folds": "query", "n_folds": 2}
     result = computed(dataset, "trait-gain", **settings).isel(arm=0)
     assert result["verdict"].values.tolist() == verdicts
     assert status(result, "Copy control") == ("pass" if "maintained" in verdicts else "caution")

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from core.numerics.device import squared_norms
+from core.numerics.ratios import ratio
 from core.protocol.crossing import CompleteBlock, required_block, resampled_noise
 from core.protocol.decode_noise import noise_gate
 from core.protocol.intervals import Bootstrap, with_bounds
@@ -61,8 +62,7 @@ def _cell_parts(block: CompleteBlock) -> np.ndarray:
 
 
 def _shares(sums: np.ndarray) -> np.ndarray:
-    total = sums.sum(axis=-1, keepdims=True)
-    return sums / np.where(total > 0, total, np.nan)
+    return ratio(sums, sums.sum(axis=-1, keepdims=True))
 
 
 def _net_shares(sums: np.ndarray, block: CompleteBlock) -> np.ndarray:
@@ -89,7 +89,7 @@ def _decode_noise(
     def split(sums: np.ndarray, noise_variance: np.ndarray) -> np.ndarray:
         total, interaction, reached = sums.T
         noise = np.minimum(noise_variance * reached, interaction)
-        return np.stack([noise, interaction - noise]) / np.where(total > 0, total, np.nan)
+        return ratio(np.stack([noise, interaction - noise]), total)
 
     resampled = resampled_noise(study, draws, within, bootstrap.resamples)
     shares = split(per_cell.sum(axis=0), within.mean())

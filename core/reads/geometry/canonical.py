@@ -17,15 +17,19 @@ from core.geometry.regret import Regrets
 from core.numerics.device import to_numpy
 from core.protocol.frames import ANSWER, frame_blocks, frame_gate, frame_rows, frame_task, frames_of
 from core.protocol.gate import Gate
-from core.protocol.intervals import Bootstrap, with_bounds
+from core.protocol.intervals import RESAMPLES_PER_DRAW, Bootstrap, with_bounds
 from core.protocol.map_gates import map_gates, operator_tasks
 from core.protocol.operator import operator_of
 from core.protocol.settings import DrawSettings
+from core.protocol.states import memory_budget
 from core.protocol.steps import TRAITS, Findings, Task, read
 from core.protocol.study import Study
 from core.reads.geometry.frame import FrameSettings
+from data import Refusal
 
 PAIR = ("trait", "other_trait")
+BYTES_PER_VALUE = 6 * 8  # of each row's scores, and of each resample's cosines
+ALWAYS_ALLOWED = 2**30
 
 
 class CanonicalSettings(FrameSettings, DrawSettings):
@@ -34,6 +38,16 @@ class CanonicalSettings(FrameSettings, DrawSettings):
 
 def _sites(study: Study) -> list[str]:
     return list(dict.fromkeys([ANSWER, "context", *study.arms]))
+
+
+def _check_size(study: Study) -> None:
+    count, resamples = study.store.sizes["trait"], RESAMPLES_PER_DRAW * study.settings.draws
+    needed = BYTES_PER_VALUE * count * (study.store.n_rows + resamples * count)
+    if needed > max(memory_budget(), ALWAYS_ALLOWED):
+        raise Refusal(
+            f"Comparing every pair of {count:,} traits takes {needed / 1e9:.1f} GB, which is over "
+            "the memory budget. Raise EPS_MEMORY_GB, lower draws, or keep fewer traits."
+        )
 
 
 def _tasks(study: Study) -> list[Task]:
@@ -51,6 +65,7 @@ def _tasks(study: Study) -> list[Task]:
     builds_on=_tasks,
 )
 def canonical(study: Study) -> Findings:
+    _check_size(study)
     names, traits = study.traits
     frames = frames_of(study, _sites(study), study.settings.shrinkage)
     arms = list(study.arms)

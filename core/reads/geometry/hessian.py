@@ -5,6 +5,7 @@ import xarray as xr
 from pydantic import Field
 
 from core.geometry.hessian import Spectrum, spectrum_from_products
+from core.numerics.ratios import ratio
 from core.protocol.curvature import fold_curvatures, summed_products
 from core.protocol.frames import frame_of, frame_task
 from core.protocol.gains import rung_seconds
@@ -114,8 +115,7 @@ def _agreement(study: Study, quadratics: np.ndarray, missed: np.ndarray) -> dict
     """The held-out correlation of the Hessian's own quadratic form with what ridge misses."""
 
     def correlation(sums: np.ndarray) -> np.ndarray:
-        lengths = np.sqrt(sums[..., 1] * sums[..., 2])
-        return sums[..., 0] / np.where(lengths > 0, lengths, np.nan)
+        return ratio(sums[..., 0], np.sqrt(sums[..., 1] * sums[..., 2]))
 
     terms = np.stack([quadratics * missed, quadratics**2, missed**2], axis=-1)
     bootstrap = Bootstrap.over(study, study.split.scored)

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from core.numerics.device import Array
+from core.numerics.ratios import ratio
 from core.numerics.ridge import ridge_side_by_side
 from core.protocol.agreement import (
     central_range,
@@ -19,7 +20,7 @@ from core.protocol.agreement import (
 from core.protocol.answer_components import components_task
 from core.protocol.arms import NEEDS
 from core.protocol.fits import answer_components, block_overlap, fitted_ridge, whole_fit
-from core.protocol.gate import Gate
+from core.protocol.gate import Gate, certified
 from core.protocol.intervals import with_bounds
 from core.protocol.map_gates import map_gates, operator_tasks
 from core.protocol.nulls import p_value
@@ -78,8 +79,7 @@ def joint_marginal(study: Study) -> Findings:
     if "trait" in directions:
         result = result.assign_coords(trait=study.traits[0])
     gates = [*map_gates(_of_prefix_end(study)), reproducible(result)]
-    failed = any(gate.status == "fail" for gate in gates)
-    result["verdict"] = "withheld" if failed else _verdict(result)
+    result["verdict"] = _verdict(result) if certified(result, gates) else "withheld"
     return result.assign_attrs(thresholds=THRESHOLDS), gates
 
 
@@ -103,11 +103,10 @@ def _compared(whole: dict[str, np.ndarray], halves: list[dict[str, np.ndarray]])
     variables = {}
     for dim, products in whole.items():
         both, joint, marginal = products
-        marginal = np.where(marginal > 0, marginal, np.nan)
         measures = {
             "cosine": cosine_of(products),
-            "difference": np.sqrt((joint + marginal - 2 * both).clip(0) / marginal),
-            "size_ratio": np.sqrt(joint / marginal),
+            "difference": np.sqrt(ratio((joint + marginal - 2 * both).clip(0), marginal)),
+            "size_ratio": np.sqrt(ratio(joint, marginal)),
             "ceiling": np.mean([cosine_of(half[dim]) for half in halves], axis=0),
         }
         for name, values in measures.items():

@@ -12,7 +12,7 @@ from core.protocol.answer_components import components_task
 from core.protocol.crossing import required_block, resampled_noise
 from core.protocol.decode_noise import noise_gate
 from core.protocol.fits import answer_components
-from core.protocol.gate import Gate
+from core.protocol.gate import Gate, certified
 from core.protocol.intervals import with_bounds
 from core.protocol.map_gates import SIGNIFICANCE
 from core.protocol.nulls import holm, p_value
@@ -47,7 +47,7 @@ def interaction(study: Study) -> Findings:
     found = answer_components(study, whole=True)[0]
     kept = slice(None if study.settings.basis == "ambient" else study.settings.basis)
     vectors, variances = to_numpy(found.vectors[:, kept]), to_numpy(found.variance[kept])
-    null = block.measured(matched_directions(study, vectors, variances, len(names)))
+    null = block.measured(answer_like_directions(study, vectors, variances, len(names)))
     components = vectors[:, :MOST_COMPONENTS]
     share = "interaction_beyond_noise" if block.draws else "share"
     result = xr.Dataset(
@@ -70,11 +70,11 @@ def interaction(study: Study) -> Findings:
     )
     result = result.assign(_tested(result, null))
     gates = [block.cells.gate(), noise_gate(study), _has_traits(names)]
-    result["verdict"] = _verdict(result, gates)
+    result["verdict"] = _verdict(result) if certified(result, gates) else "withheld"
     return result, gates
 
 
-def matched_directions(
+def answer_like_directions(
     study: Study, vectors: np.ndarray, variances: np.ndarray, n_traits: int
 ) -> np.ndarray:
     """Unit columns Σ^½ g, for the answers' covariance Σ and standard normal g.
@@ -151,9 +151,7 @@ def _tested(result: xr.Dataset, null: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _verdict(result: xr.Dataset, gates: list[Gate]) -> str:
-    if any(gate.status == "fail" for gate in gates):
-        return "withheld"
+def _verdict(result: xr.Dataset) -> str:
     if result["persona_bearing"].any():
         return "persona-bearing"
     shown = result["overall_share_interval"].sel(bound="low") > 0 and result["null_energy"].any()

@@ -65,7 +65,9 @@ def tokens(study: Study) -> Findings:
     own = {name for names in OWN_GATES.values() for name in names}
     shared = [gate for gate in inherited(top) if gate.name not in own]
     apart = [gate for one in found for gate in gates_of(one) if gate.name in own]
-    gates = [same_model, _lens_gate(study), *shared]
+    store = study.store
+    kl = store.column("lens_kl")[store.layer_index(study.layer)] if "lens_digest" in store else None
+    gates = [same_model, lens_gate(kl), *shared]
     for kind, names in OWN_GATES.items():
         binding = [*gates, *(gate for gate in apart if gate.name in names)]
         result[f"{kind}_certified"] = certified(result, binding)
@@ -129,15 +131,15 @@ def _of_answers(study: Study, decoder: "Decoder", answers: np.ndarray) -> xr.Dat
     return xr.merge(parts, join="exact")
 
 
-def _lens_gate(study: Study) -> Gate:
-    store = study.store
-    if "lens_digest" not in store:
+def lens_gate(kl: np.ndarray | None) -> Gate:
+    """`kl` is the held-out KL of the tuned lens and of the logit lens; None with no tuned one."""
+    if kl is None:
         sentence = (
             "The store has no tuned lens, and the logit lens is a poor guide before the last "
             "layers. Train one with eps lens."
         )
         return Gate("Lens", "caution", None, sentence)
-    tuned, logit = store.column("lens_kl")[store.layer_index(study.layer)]
+    tuned, logit = kl
     if np.isnan(tuned):
         return Gate("Lens", "caution", None, "The store has no texts on which to measure its lens.")
     sentence = (

@@ -5,6 +5,7 @@ import xarray as xr
 
 from core.numerics.device import to_numpy
 from core.numerics.patterns import copied
+from core.numerics.ratios import ratio
 from core.numerics.subspaces import loewdin
 from core.protocol.fits import answer_basis, whole_fit
 from core.protocol.gate import Gate, certified
@@ -90,7 +91,7 @@ def like_a_copy(
     the same. `found` and `copy` are (gain, cosine)."""
     (gain, cosine), (copy_gain, copy_cosine) = found, copy
     off_its_line = (copy_gain < least_gain) | (copy_gain == 0) | (copy_cosine < LEAST_COSINE)
-    as_shrunk = _maintained(_share(gain, copy_gain), cosine) & ~_maintained(*copy)
+    as_shrunk = _maintained(ratio(gain, copy_gain), cosine) & ~_maintained(*copy)
     return (verdicts != "maintained") & np.where(verdicts == "re-weighted", as_shrunk, off_its_line)
 
 
@@ -98,13 +99,9 @@ def _maintained(gain: np.ndarray, cosine: np.ndarray) -> np.ndarray:
     return (cosine >= LEAST_COSINE) & (np.abs(gain - 1) <= MOST_GAIN_CHANGE)
 
 
-def _share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    return part / np.where(whole > 0, whole, np.nan)
-
-
 def _gain_and_cosine(units: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     gain = np.linalg.norm(images, axis=0)
-    return gain, _share((units * images).sum(axis=0), gain)
+    return gain, ratio((units * images).sum(axis=0), gain)
 
 
 def copy_control(study: Study, arm: str, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -128,8 +125,8 @@ def _of_arm(study: Study, arm: str, traits: np.ndarray, frame: np.ndarray) -> xr
     )
     (gain, cosine), matrix = _gain_and_cosine(traits, moved), frame.T @ moved_frame
     energy = (moved_frame**2).sum(axis=0)
-    outside = _share(((moved_frame - frame @ matrix) ** 2).sum(axis=0), energy)
-    others = _share((matrix**2).sum(axis=0) - np.diagonal(matrix) ** 2, energy)
+    outside = ratio(((moved_frame - frame @ matrix) ** 2).sum(axis=0), energy)
+    others = ratio((matrix**2).sum(axis=0) - np.diagonal(matrix) ** 2, energy)
     least_gain = study.settings.least_gain * operator.typical_gain
     verdicts, copy = (
         fates(gain, cosine, others, outside, least_gain),

@@ -13,6 +13,7 @@ from core.numerics.dependence import (
     wild_bootstrap,
 )
 from core.numerics.device import Array
+from core.numerics.ratios import ratio
 from core.protocol.answer_components import components_task
 from core.protocol.distinct_rows import distinct_rows
 from core.protocol.fits import answer_basis
@@ -112,7 +113,7 @@ def _of_arm(study: Study, arm: str) -> xr.Dataset:
             "statistic": ("test", found[:, 0]),
             "null": (("test", "draw"), found[:, 1:]),
             # The null's mean is 0, since the kernel has no diagonal.
-            "z_score": ("test", found[:, 0] / np.where(spread > 0, spread, np.nan)),
+            "z_score": ("test", ratio(found[:, 0], spread)),
             "hsic": plain[0, 0],
             "hsic_normalised": plain[0, 1],
             "dcor": plain[1, 1],
