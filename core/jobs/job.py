@@ -36,6 +36,7 @@ class Job:
     ended: threading.Event = field(default_factory=threading.Event)
     remaining: list[Planned] | None = None  # None until it has been planned
     n_tasks: int = 0
+    false_starts: int = 0  # tasks that were given to a worker as it died
     started_at: float | None = None
     ended_at: float | None = None
 

@@ -19,6 +19,7 @@ from data import Refusal
 
 MOST_WAITING = 200
 MOST_REMEMBERED = 500
+MOST_FALSE_STARTS = 3
 POLL_SECONDS = 0.5
 
 
@@ -135,7 +136,9 @@ class JobQueue:
                 job.active, job.device = False, run.device or job.device
                 if run.killed or isinstance(error, worker.Cancelled):
                     continue  # it was asked for again while it was stopping, so it runs again
-                if error is not None:
+                if run.never_began(error) and job.false_starts < MOST_FALSE_STARTS:
+                    job.false_starts += 1
+                elif error is not None:
                     job.end("failed", explained(error))
                 elif job.remaining is None:
                     job.remaining = [] if job.look_only else list(value or [])

@@ -35,6 +35,10 @@ class Run:
             self.future.cancel()  # or the scheduler might run it again
             client.run(_kill_worker, workers=[self.worker], nanny=True, on_error="ignore")
 
+    def never_began(self, error: BaseException | None) -> bool:
+        """Whether it only met a worker that was dying, which can take a large one some seconds."""
+        return isinstance(error, distributed.KilledWorker) and not self.worker
+
     def _has_own_worker(self, client: Any) -> bool:
         worker = client.scheduler_info(n_workers=-1)["workers"].get(self.worker, {})
         alone = list(client.processing().get(self.worker, ())) == [self.future.key]

@@ -1,10 +1,11 @@
 """Jobs on a real local cluster."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import dask
 import psutil
@@ -44,6 +45,31 @@ def started_slow_job(queue, seed):
     return job
 
 
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return value
+
+
+def workers(queue):
+    """Their processes by address, once all are up."""
+    nannies = queue._client.cluster.workers.values()
+    until(lambda: set(queue._client.nthreads()) == {one.worker_address for one in nannies})
+    return {one.worker_address: psutil.Process(one.pid) for one in nannies}
+
+
+@contextmanager
+def stuck(queue, request):
+    """A job whose last task waits for a lock, as if inside LAPACK, and its worker's process."""
+    with request.bank.lock(request.task.key(request.task.inputs(request.study()))):
+        job = queue.submit(request)
+        run = until(lambda: len(job.remaining or []) == 1 and queue._running.get(job.keys[0]))
+        address = until(lambda: run.worker)
+        yield job, workers(queue)[address]
+
+
 def test_a_job_banks_what_this_process_would_compute(queue, store, tmp_path):
     request = Request.of(store, "maps", results=tmp_path / "cluster")
     job = queue.submit(request)
@@ -66,8 +92,8 @@ def test_the_cluster_listens_on_loopback_alone_and_under_tls(queue, store):
 
 def test_workers_give_way_to_the_server(queue, store):
     ended(queue.submit(Request.of(store, "maps"), look_only=True))
-    for nanny in queue._client.cluster.workers.values():
-        threads = psutil.Process(nanny.pid).threads()
+    for worker in workers(queue).values():
+        threads = worker.threads()
         assert {os.getpriority(os.PRIO_PROCESS, thread.id) for thread in threads} == {19}
 
 
@@ -85,13 +111,9 @@ def test_an_urgent_job_overtakes_and_a_cancelled_one_stops(queue, store):
 
 def test_a_refusal_or_a_killed_worker_fails_one_job_and_the_next_runs(queue, store):
     assert "40 folds need" in str(ended(queue.submit(Request.of(store, "maps", n_folds=40))).error)
-    slow = started_slow_job(queue, seed=2)
-    while not slow.step.startswith("map checks"):
-        time.sleep(0.02)
-    time.sleep(0.3)
-    for nanny in queue._client.cluster.workers.values():
-        psutil.Process(nanny.pid).kill()
-    assert "worker died" in str(ended(slow).error)
+    with stuck(queue, Request.of(store, "audit", seed=2)) as (job, worker):
+        worker.kill()
+        assert "worker died" in str(ended(job).error)
     assert ended(queue.submit(Request.of(store, "maps", seed=6, arms=["context"]))).state == "done"
 
 
@@ -121,33 +143,25 @@ assert not {"torch", "transformers", "panel"} & set(sys.modules)
 
 def test_a_cancelled_task_that_cannot_be_interrupted_loses_its_worker(queue, store):
     request = Request.of(store, "audit", seed=11)
-    with request.bank.lock(request.task.key(request.task.inputs(request.study()))):
-        job = queue.submit(request)  # whose last task waits for this lock, as if inside LAPACK
-        while (
-            not (run := len(job.remaining or []) == 1 and queue._running.get(job.keys[0]))
-            or not run.worker
-        ):
-            assert not job.ended.wait(0.02)
-        nannies = queue._client.cluster.workers.values()
-        (worker,) = (psutil.Process(one.pid) for one in nannies if one.worker_address == run.worker)
+    with stuck(queue, request) as (job, worker):
         queue.cancel(job)
-        deadline = time.monotonic() + 120
-        while worker.is_running():
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
+        until(lambda: not worker.is_running())
     assert (job.state, request.find()) == ("cancelled", None)
     again = ended(queue.submit(request))
     assert again.state == "done" and again.device == request.find().attrs["device"]
 
 
-def test_a_worker_that_is_slow_to_return_is_kept_and_dask_s_settings_are_given_back(store):
+def test_a_job_outlasts_workers_that_were_dying_and_are_slow_to_return(store):
     own = {"distributed.deploy.lost-worker-timeout": "0s", "distributed.scheduler.worker-ttl": "9h"}
     with dask.config.set(own):
         with closing(JobQueue()) as queue:
             ended(queue.submit(Request.of(store, "maps"), look_only=True))
-            for nanny in list(queue._client.cluster.workers.values()):
-                psutil.Process(nanny.pid).kill()
-            # The first may be given to a worker whose death is not yet known.
-            ended(queue.submit(Request.of(store, "maps"), look_only=True))
-            assert ended(queue.submit(Request.of(store, "maps"), look_only=True)).state == "done"
+            dying = workers(queue).values()
+            for worker in dying:
+                worker.send_signal(signal.SIGSTOP)
+            job = queue.submit(Request.of(store, "maps"), look_only=True)
+            until(lambda: any(queue._client.processing().values()))
+            for worker in dying:
+                worker.kill()
+            assert ended(job).state == "done" and job.false_starts
         assert {name: dask.config.get(name) for name in own} == own
