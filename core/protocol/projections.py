@@ -1,16 +1,17 @@
 """True and predicted answers along directions, and the examples of them that a page can show."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from core.numerics.device import sum_by
+from core.numerics.device import Array, sum_by, to_numpy
 from core.protocol.predictions import held_out
-from core.protocol.scores import Errors, rounding_variance
-from core.protocol.states import memory_budget
+from core.protocol.scores import Errors, HeldOut, rounding_variance
+from core.protocol.states import memory_budget, spilt
 from core.protocol.study import Study
 
 EXTREMES = 20
@@ -26,26 +27,51 @@ def runs_of(study: Study, count: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
+def projected_runs(
+    study: Study, directions: Callable[[int], Array], count: int
+) -> Iterator[tuple[slice, "Projections"]]:
+    """Along each run of the `count` columns that `directions` gives for a fold. The rows are read
+    once for all runs, and their projections wait in an unnamed file."""
+    held = [held_out(study, arm, study.settings.map) for arm in study.arms]
+    tables = [_projected(held[0], directions, count, predicted=False)]
+    tables += [_projected(one, directions, count, predicted=True) for one in held]
+    total = float(held[0].errors.sst.sum())
+    for run in study.each(runs_of(study, count)):
+        truth, *predicted = (
+            np.concatenate([block[run].T for block in table], dtype=np.float64) for table in tables
+        )
+        yield run, Projections(study, truth, np.stack(predicted), total)
+
+
+def _projected(
+    held: HeldOut, directions: Callable[[int], Array], count: int, predicted: bool
+) -> list[np.ndarray]:
+    """Blocks (count, rows) of the scored rows, so that a run of directions lies together."""
+    study, sizes = held.study, []
+
+    def blocks() -> Iterator[np.ndarray]:
+        for fold, own in groupby(held.blocks(), lambda block: block[0]):
+            along = study.device.put(directions(fold))
+            for _, rows, *pair in own:
+                study.progress(study.label, fold / len(study.split))
+                sizes.append(len(rows) * count)
+                yield to_numpy(pair[predicted] @ along).T
+
+    flat = spilt(blocks(), (len(held.rows), count), study.bank.root).ravel()
+    return [block.reshape(count, -1) for block in np.split(flat, np.cumsum(sizes)[:-1])]
+
+
 @dataclass(frozen=True)
 class Projections:
-    """Of the scored rows: `truth` (n, k) and `predicted` (arms, n, k), less the mean answer."""
+    """Of the scored rows: `truth` (n, k) and `predicted` (arms, n, k), less the mean answer.
+
+    `total` is the answers' squared deviations, summed over all rows and dimensions.
+    """
 
     study: Study
     truth: np.ndarray
     predicted: np.ndarray
-
-    @classmethod
-    def along(cls, study: Study, directions: Any) -> "Projections":
-        """`directions` are as `HeldOut.projected` takes them."""
-        held = (held_out(study, arm, study.settings.map) for arm in study.arms)
-        pairs = [one.projected(directions) for one in held]
-        return cls(study, pairs[0][0], np.stack([predicted for _, predicted in pairs]))
-
-    @property
-    def total(self) -> float:
-        """The answers' squared deviations, summed over all rows and dimensions."""
-        study = self.study
-        return float(held_out(study, study.arms[0], study.settings.map).errors.sst.sum())
+    total: float
 
     @property
     def varies(self) -> np.ndarray:

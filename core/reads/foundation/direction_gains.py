@@ -17,7 +17,7 @@ from core.reads.foundation.families import (
     family_tasks,
     of_operator,
 )
-from core.reads.q5.trait_gain import LEAST_INDEPENDENCE, fates
+from core.reads.q5.trait_gain import LEAST_INDEPENDENCE, copy_control, fates, like_a_copy
 
 CURVE_POINTS = 48
 RUN = 512
@@ -28,6 +28,7 @@ RUN = 512
     question="foundation",
     asks="Can the map write each direction, and what does it do to it as an input?",
     settings=FamilySettings,
+    version=2,
     uses=TRAITS,
     builds_on=lambda study: [*singular_tasks(of_operator(study)), *family_tasks(study)],
 )
@@ -65,12 +66,15 @@ def _of_run(study: Study, arm: str, vectors: np.ndarray, ks: np.ndarray) -> xr.D
     others, outside = (within - cosine**2).clip(0), (1 - within).clip(0)
     curves = shares_outside(to_numpy(operator.singular.written).astype(np.float64), vectors)
     halved = curves <= 0.5
+    least = LEAST_GAIN * operator.typical_gain
+    verdicts = fates(gain, cosine, others, outside, least)
+    unsure = like_a_copy(verdicts, (gain, cosine), copy_control(study, arm, vectors), least)
     per_direction = {
         "gain": gain,
         "cosine": cosine,
         "other_traits_share": others,
         "outside_share": outside,
-        "verdict": fates(gain, cosine, others, outside, LEAST_GAIN * operator.typical_gain),
+        "verdict": np.where(unsure, "inconclusive", verdicts),
         "half_written_at": np.where(halved.any(axis=1), halved.argmax(axis=1), np.nan),
     }
     result = xr.Dataset({name: ("direction", values) for name, values in per_direction.items()})

@@ -1,5 +1,7 @@
 """`directions`: how well the answer is predicted along each of a family of directions."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -16,7 +18,7 @@ from core.protocol.map_gates import (
     prediction_seconds,
     prediction_tasks,
 )
-from core.protocol.projections import Projections, joined_runs, runs_of
+from core.protocol.projections import Projections, joined_runs, projected_runs
 from core.protocol.settings import FITTED, RUNGS, MapSettings
 from core.protocol.steps import DRAWS, Findings, read
 from core.protocol.study import Study
@@ -53,8 +55,14 @@ def _seconds(study: Study) -> float:
 )
 def directions(study: Study) -> Findings:
     family = family_of(study)
-    runs = [_of_run(study, family, run) for run in study.each(runs_of(study, len(family.numbers)))]
+    of_fold, agreement = _oriented(study, family)
+    bootstrap = Bootstrap.over(study, study.split.scored)
+    runs = [
+        _scored(along, bootstrap, partial(of_fold, run=run))
+        for run, along in projected_runs(study, of_fold, len(family.numbers))
+    ]
     result = joined_runs(study, runs, "direction", family.numbers)
+    result["fold_agreement"] = "direction", agreement
     gates = [
         *prediction_gates(study),
         *family.gates,
@@ -64,23 +72,24 @@ def directions(study: Study) -> Findings:
     return with_verdicts(result, gates), gates
 
 
-def _of_run(study: Study, family: Family, run: slice) -> xr.Dataset:
-    whole = study.device.put(family.vectors[:, run])
+def _oriented(study: Study, family: Family) -> tuple[Callable[..., Array], np.ndarray]:
+    """Each fold's own directions, pointing as the family's do, and their mean cosine with those."""
+    device, own, everything = study.device, family.of_fold, slice(len(family.numbers))
+    whole = device.put(family.vectors)
+    if own is None:
+        return lambda _, run=everything: whole[:, run], np.full(len(family.numbers), np.nan)
+    products = (own(fold)[:, everything] * whole for fold in range(len(study.split)))
+    cosines = np.array([to_numpy(device.xp.sum(product, axis=0)) for product in products])
 
-    def agreement(fold: int) -> np.ndarray:
-        own = family.of_fold(fold)[:, run] if family.of_fold else whole
-        return to_numpy(study.device.xp.sum(own * whole, axis=0))
+    def of_fold(fold: int, run: slice = everything) -> Array:
+        return own(fold)[:, run] * device.put(np.copysign(1.0, cosines[fold, run]))
 
-    cosines = np.array([agreement(fold) for fold in range(len(study.split))])
+    return of_fold, abs(cosines).mean(axis=0)
 
-    def of_fold(fold: int) -> Array:
-        if family.of_fold is None:
-            return whole
-        return family.of_fold(fold)[:, run] * study.device.put(np.copysign(1.0, cosines[fold]))
 
-    along = Projections.along(study, of_fold)
-    errors, bootstrap = along.errors(), Bootstrap.over(study, study.split.scored)
-    ceiling, ceiling_interval = scored_ceilings(study, of_fold)
+def _scored(along: Projections, bootstrap: Bootstrap, of_fold: Callable[..., Array]) -> xr.Dataset:
+    errors = along.errors()
+    ceiling, ceiling_interval = scored_ceilings(along.study, of_fold)
     per_arm, intervals = ("arm", "direction"), [one.interval(bootstrap) for one in errors]
     return along.examples("direction").assign(
         r2=(per_arm, [one.r2 for one in errors]),
@@ -89,7 +98,6 @@ def _of_run(study: Study, family: Family, run: slice) -> xr.Dataset:
         variance_share=("direction", errors[0].sst.sum(axis=0) / along.total),
         ceiling=("direction", ceiling),
         ceiling_interval=with_bounds("direction", ceiling_interval),
-        fold_agreement=("direction", np.where(bool(family.of_fold), abs(cosines).mean(0), np.nan)),
     )
 
 

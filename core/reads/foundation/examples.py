@@ -1,5 +1,6 @@
 """`examples`: each row's and prefix's error, and what lies nearest to them."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ def _seconds(study: Study) -> float:
     question="foundation",
     asks="Which prefixes and rows are predicted worst, and what was predicted instead?",
     settings=MapSettings,
+    version=2,
     builds_on=prediction_tasks,
     seconds=_seconds,
 )
@@ -78,8 +80,21 @@ def _nearest_answers(held: HeldOut, arm: str, pool: np.ndarray) -> np.ndarray:
         _, first, inverse = np.unique(
             study.inputs(arm).entry[rows], return_index=True, return_inverse=True
         )
-        found[rows] = pool[nearest(predicted[study.device.put(first)], answers, count)][inverse]
+        near = nearest(predicted[study.device.put(first)], answers, count)[inverse]
+        found[rows] = pool[near]
+        if len(pool) < len(held.rows):
+            rivals = (answers[study.device.put(column)] for column in near.T)
+            candidates = chain(rivals, [study.answers.take(rows) - held.centre])
+            distances = np.column_stack([squared_norms(predicted - one) for one in candidates])
+            found[rows] = _with_own(found[rows], rows, distances)
     return found
+
+
+def _with_own(near: np.ndarray, rows: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """A row's own answer competes too, in the pool or not. Its distance is the last column."""
+    distances[(near == rows[:, None]).any(axis=1), -1] = np.inf
+    order = np.argsort(distances, axis=1, kind="stable")[:, :-1]
+    return np.take_along_axis(np.column_stack([near, rows]), order, axis=1)
 
 
 def _per_prefix(study: Study, errors: np.ndarray) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """`trait-examples`: the rows and prefixes behind each trait's R²."""
 
 from core.protocol.map_gates import prediction_gates, prediction_seconds, prediction_tasks
-from core.protocol.projections import Projections, joined_runs, runs_of
+from core.protocol.projections import joined_runs, projected_runs
 from core.protocol.settings import MapSettings
 from core.protocol.steps import TRAITS, Findings, read
 from core.protocol.study import Study
@@ -22,8 +22,7 @@ MOST_ROW_VALUES = 2**23
 def trait_examples(study: Study) -> Findings:
     names, traits = study.traits
     every, runs = ["prefix"] + ["row"] * (study.store.n_rows * len(names) <= MOST_ROW_VALUES), []
-    for run in study.each(runs_of(study, len(names))):
-        along = Projections.along(study, traits[:, run])
+    for _, along in projected_runs(study, lambda _: traits, len(names)):
         r2 = ("arm", "trait"), [errors.r2 for errors in along.errors()]
         runs.append(along.examples("trait", every).assign(r2=r2))
     return joined_runs(study, runs, "trait", names), prediction_gates(study)
