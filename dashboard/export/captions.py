@@ -50,7 +50,7 @@ def caption_of(contents: list[Content]) -> str:
         main.card.asks,
         main.reading(),
         None if main.result is None else note_without(main.card.note, "hover|click|drag"),
-        _source(main) if len(contents) == 1 else None,
+        f"From {'; and from '.join(dict.fromkeys(map(_source, contents)))}.",
         pooling_note(main.whole.attrs["pooling"]),
         footnote_of(contents),
         *(f"{kind}: {'; '.join(_by_name(some))}." for kind, some in troubled.items() if some),
@@ -66,4 +66,4 @@ def _subject(content: Content) -> str | None:
 def _source(content: Content) -> str:
     made = content.whole.attrs
     layer = "" if LAYERS in content.card.uses else f", layer {made['settings']['layer']}"
-    return f"From {made['store']}{layer}."
+    return f"{made['store']}{layer}"

@@ -1,5 +1,6 @@
 """LaTeX in which text stays text, under any engine and with no package but booktabs."""
 
+import textwrap
 import unicodedata
 
 import numpy as np
@@ -30,6 +31,7 @@ _COMBINING = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c
 _ACCENTS = dict(zip(_COMBINING, "`'^~=u.\"rHvc", strict=True))
 # Estimates for \footnotesize, in points.
 _CHARACTER, _BETWEEN_COLUMNS = 4.4, 10
+MOST_LINES = 45  # of a table on one page
 
 
 def escaped(text: str) -> str:
@@ -59,7 +61,10 @@ def include_line(files: list[str], width: str) -> str:
 
 
 def booktabs(frame: pd.DataFrame, footnote: str = "") -> str:
-    """A tabular with numbers flush right, in which long text wraps to keep to the text width."""
+    """A tabular with numbers flush right, in which long text wraps to keep to the text width.
+
+    One that is taller than a page comes in pieces, each under the headings.
+    """
     body = written_columns(frame)
     headings = [str(heading) for heading in frame.columns]
     numeric = [all(map(NUMBER.fullmatch, column)) for column in body]
@@ -68,17 +73,35 @@ def booktabs(frame: pd.DataFrame, footnote: str = "") -> str:
     def row(texts: tuple[str, ...], anchor: str) -> str:
         return " & ".join(map(_cell, texts, rooms, numeric, anchor * len(texts))) + r" \\"
 
-    lines = [
-        r"{\footnotesize\setlength{\tabcolsep}{5pt}%",
-        rf"\begin{{tabular}}{{@{{}}{''.join('lr'[one] for one in numeric)}@{{}}}}",
-        r"\toprule",
-        row(tuple(headings), "b"),
-        r"\midrule",
-        *(row(texts, "t") for texts in zip(*body, strict=True)),
-        r"\bottomrule",
-        r"\end{tabular}" + (rf"\par\smallskip {escaped(footnote)}\par}}" if footnote else "}"),
-    ]
-    return "\n".join(lines) + "\n"
+    def tabular(rows: list[tuple[str, ...]]) -> str:
+        lines = [
+            rf"\begin{{tabular}}{{@{{}}{''.join('lr'[one] for one in numeric)}@{{}}}}",
+            r"\toprule",
+            row(tuple(headings), "b"),
+            r"\midrule",
+            *(row(texts, "t") for texts in rows),
+            r"\bottomrule",
+            r"\end{tabular}",
+        ]
+        return "\n".join(lines)
+
+    pieces = "\\par\\bigskip\n".join(map(tabular, _paged(list(zip(*body, strict=True)), rooms)))
+    end = rf"\par\smallskip {escaped(footnote)}\par}}" if footnote else "}"
+    return f"{{\\footnotesize\\setlength{{\\tabcolsep}}{{5pt}}%\n{pieces}{end}\n"
+
+
+def _paged(rows: list[tuple[str, ...]], rooms: list[int]) -> list[list[tuple[str, ...]]]:
+    pages: list[list[tuple[str, ...]]] = [[]]
+    used = 0
+    for row in rows:
+        cells = zip(row, rooms, strict=True)
+        lines = max(1, *(len(textwrap.wrap(text, max(room, 1))) for text, room in cells))
+        if pages[-1] and used + lines > MOST_LINES:
+            pages.append([])
+            used = 0
+        pages[-1].append(row)
+        used += lines
+    return pages
 
 
 def _rooms(headings: list[str], body: list[list[str]]) -> list[int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from dashboard.export import frames
 from dashboard.export.frames import GAP, Frame, has_rows, label_type, title_type
-from dashboard.export.scales import Scale, range_of
+from dashboard.export.scales import Scale, equal_units, range_of
 from dashboard.export.scene import Panel, Scene
 from dashboard.export.style import MOST_HEIGHT
 
@@ -164,6 +164,7 @@ class _Grid:
 def _frame(
     panel: Panel, scales: tuple[Scale, Scale], names: tuple[str, ...], width: float, height: float
 ) -> Frame:
+    scales = equal_units(*scales, width, height) if panel.equal else scales
     x, turned = frames.ticked_across(scales[0], panel, width)
     if names:
         y = replace(scales[1], ticks=panel.y.ticks or (), labels=names)

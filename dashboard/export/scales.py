@@ -27,6 +27,10 @@ class Scale:
         low, high, *rest = (np.log if self.log else np.array)([self.low, self.high, *places])
         return (np.array(rest) - low) / (high - low)
 
+    def widened(self, length: float) -> "Scale":
+        middle = (self.low + self.high) / 2
+        return replace(self, low=middle - length / 2, high=middle + length / 2)
+
     def holds(self, places: np.ndarray) -> np.ndarray:
         return (places >= self.low) & (places <= self.high)
 
@@ -47,6 +51,11 @@ def range_of(panels: list[Panel], name: str) -> Scale:
     low, high = np.where(np.isnan(given), ends, given).T
     whole = bool(np.all(places == np.round(places)) and np.ptp(places if places.size else [0]) > 1)
     return Scale(float(low.min()), float(max(high.max(), low.min() + 1e-300)), axis.log, whole)
+
+
+def equal_units(x: Scale, y: Scale, width: float, height: float) -> tuple[Scale, Scale]:
+    unit = max((x.high - x.low) / width, (y.high - y.low) / height)
+    return x.widened(unit * width), y.widened(unit * height)
 
 
 def _counts(mark: Mark) -> bool:

@@ -30,7 +30,7 @@ KINDS: dict[str, tuple[int, set[str]]] = {
     "VLine": (1, _STROKE | {"apply_ranges"}),
 }
 _OF_AXES = {
-    *("title", "height", "padding", "show_grid", "invert_yaxis", "logx", "logy"),
+    *("title", "height", "padding", "show_grid", "invert_yaxis", "aspect", "logx", "logy"),
     *(axis + option for axis in "xy" for option in ("label", "lim", "ticks", "formatter")),
 }
 # Print has no pointer, and turns its own labels.
@@ -69,7 +69,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Panel:
-    """`height` is the screen's, in pixels."""
+    """`height` is the screen's, in pixels. With `equal`, a unit is as long across as up."""
 
     title: str
     marks: list[Mark]
@@ -77,6 +77,7 @@ class Panel:
     y: Axis
     grid: bool
     height: int | None
+    equal: bool
 
     @property
     def shaded(self) -> Mark | None:
@@ -126,7 +127,8 @@ def _panel(figure: Figure) -> Panel:
     first = figure.traverse(specs=[hv.Element])[0]
     x, y = (_axis(axis, given, first.get_dimension(at).label) for at, axis in enumerate("xy"))
     title = in_full(given.get("title", "")).replace("{{", "{").replace("}}", "}")
-    return Panel(title, marks, x, y, given.get("show_grid", True), given.get("height"))
+    grid, equal = given.get("show_grid", True), given.get("aspect") == "equal"
+    return Panel(title, marks, x, y, grid, given.get("height"), equal)
 
 
 def _mark(element: Figure, options: dict[str, Any]) -> Mark:

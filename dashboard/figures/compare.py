@@ -136,7 +136,8 @@ def difference(paired: xr.Dataset, labels: Sequence[str]) -> Content:
         draw=lambda result: _difference(result, labels),
         reading=_difference_reading,
         table=lambda result: _difference_table(result, labels),
-        note="Lines are paired 95% intervals, one arm at a time. They hold the fitted maps fixed.",
+        note="Lines are paired 95% intervals, one arm at a time. They hold the fitted maps fixed. "
+        f"The sides are “{labels[0]}” and “{labels[1]}”.",
         wide=True,
     )
     return card.of(paired)

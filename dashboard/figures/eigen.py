@@ -60,7 +60,9 @@ def _plane(arm: xr.Dataset) -> Figure:
         color=CEILING.color, line_dash=CEILING.dash, line_width=1
     )
     crosses = _intervals(modes.isel(mode=modes["certified"].values)).opts(color=look.color)
-    return points.opts("Scatter", height=310) * crosses * unit * _pseudospectrum(arm)
+    return (
+        points.opts("Scatter", height=310, aspect="equal") * crosses * unit * _pseudospectrum(arm)
+    )
 
 
 def _intervals(modes: xr.Dataset) -> Figure:

@@ -41,8 +41,18 @@ def _traits(result: xr.Dataset) -> Figure:
     return figure * rule(x=median, look=typical) * rule(x=high, look=NULL.named("97.5%"))
 
 
+def _is_suggestive(result: xr.Dataset) -> bool:
+    above_zero = result["overall_share_interval"].sel(bound="low") > 0
+    return bool(above_zero and (result["p_holm"] <= result.attrs["significance"]).any())
+
+
 def _traits_reading(result: xr.Dataset) -> str:
     size = f"{percent(result['overall_share'])} of the answers' variance {_net(result)}"
+    if result["verdict"] == "inconclusive" and _is_suggestive(result):
+        return (
+            f"The interaction, {size}, may lie along a trait, but no interval is clear of matched "
+            "random directions."
+        )
     if result["verdict"] == "inconclusive":
         return f"The interaction, {size}, is not surely above 0, so it cannot be placed on a trait."
     found = result.isel(trait=result["persona_bearing"].values)

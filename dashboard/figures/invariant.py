@@ -46,7 +46,12 @@ def _leakage(result: xr.Dataset) -> Figure | None:
             arm["leakage"],
             "Held-out leakage",
             marks={NULL.named("Random subspaces, 5th percentile"): arm["null_leakage"][:, 0]},
-            hover={"p": arm["p_value"], "In refits": arm["bag_leakage"], "Verdict": arm["verdict"]},
+            hover={
+                "Without sampling noise": arm["leakage_net"],
+                "p": arm["p_value"],
+                "In refits": arm["bag_leakage"],
+                "Verdict": arm["verdict"],
+            },
         )
         line = rule(x=bar, look=CEILING.named(f"Almost invariant below {bar}"))
         return leaks.opts("Scatter", xlim=(-0.05, 1.05), xticks=[0, 0.5, 1]) * line

@@ -44,6 +44,8 @@ def _verdicts(result: xr.Dataset) -> Figure:
         text=result["verdict"],
         hover={
             "Gain": result["gain"],
+            "Gain if unchanged": result["copy_gain"],
+            "Cosine if unchanged": result["copy_cosine"],
             "Discarded below": result["discarded_below"],
             "Share on other traits": result["other_traits_share"],
             "Share outside all traits": result["outside_share"],
@@ -140,7 +142,8 @@ CARDS = [
         reading=_verdicts_reading,
         note="Colour is the cosine between a trait and its image. Maintained: same direction and "
         "size. Re-weighted: same line. Rotated: mostly onto other traits. Re-encoded: mostly "
-        "outside all traits. Discarded: next to no gain.",
+        "outside all traits. Discarded: next to no gain. Inconclusive: an unchanged trait would "
+        "look the same in this fit.",
         answers=True,
         order=0,
         wide=True,

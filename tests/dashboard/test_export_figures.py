@@ -23,7 +23,7 @@ from dashboard import export
 from dashboard.export.exhibit import Exhibit, Shown
 from dashboard.export.greyscale import cues_for, shape_of
 from dashboard.export.style import MOST_HEIGHT, WIDTHS, printing
-from dashboard.figures import Card, cards, dots, drilldowns, lines, scatter
+from dashboard.figures import Card, cards, dots, drilldowns, lines, name_of, scatter
 from dashboard.pages.card import draw
 from data import open_store
 
@@ -168,6 +168,69 @@ def test_values_stand_under_the_results_own_labels(name, series, variable, shown
     if "low" in rows and rows["low"].notna().any():
         bounds = result[f"{variable}_interval"].sel(at).transpose(..., "bound")
         np.testing.assert_array_equal(rows[["low", "high"]], bounds)
+
+
+def _root_mean_square(result, name, dim):
+    return (result[f"{name}_{dim}"] ** 2).mean("prefix") ** 0.5 / result[f"{dim}_deviation"]
+
+
+def _null_reach(result):
+    null = result["null"].sel(arm=result["certified"])
+    return null.quantile(0.95, "draw", skipna=False) / null.std("draw")
+
+
+# For each series of the derived cards, what its values must be.
+DERIVATIONS = {
+    "chain": lambda r: {
+        "": r["r2"],
+        "With the luck of its own queries": r["r2_same_queries"],
+        "Least deficit": r["r2"].sel(path="direct") + 0.05,
+    },
+    "dependence": lambda r: {
+        "HSIC": r["z_score"].sel(test="hsic", arm=r["certified"]),
+        "dCor": r["z_score"].sel(test="dcor", arm=r["certified"]),
+        "95% of the null": _null_reach(r).transpose("arm", "test"),
+    },
+    "facts-operators": lambda r: {
+        "Fitted on opposite halves": r["operator_cosine_across_halves"].mean("split"),
+        "Small points": r["operator_cosine_across_halves"],
+        "Split-half ceiling": r["operator_ceiling"].mean("split"),
+        "Shuffled floor": r["operator_floor_interval"].sel(bound="high"),
+    },
+    "frame": lambda r: {
+        name_of(site).replace("answer", "Answers"): one / one.sum()
+        for site, one in zip(r["site"].values, r["variance"].transpose("site", ...), strict=True)
+    },
+    "jensen-directions": lambda r: {
+        series: np.concatenate([_root_mean_square(r, name, dim) for dim in ("component", "trait")])
+        for series, name in (("Gap", "gap"), ("Floor: a refit to linear answers", "floor"))
+    },
+}
+
+
+@pytest.mark.parametrize("name", DERIVATIONS)
+def test_derived_values_follow_from_the_result(name, shown):
+    table = values_of(Exhibit.of(shown(name))).dropna(subset="value")
+    found = dict(list(table.groupby(table["series"].astype(object).fillna(""))["value"]))
+    expected = DERIVATIONS[name](shown(name).content.result)
+    assert found.keys() == expected.keys()
+    for series, values in expected.items():
+        known = np.ravel(values)[np.isfinite(np.ravel(values))]
+        np.testing.assert_allclose(np.sort(found[series]), np.sort(known), 1e-6, err_msg=series)
+
+
+def test_eigenvalues_are_exported_as_they_are_and_the_unit_circle_prints_round(shown):
+    result, exhibit = shown("eigen").content.result, Exhibit.of(shown("eigen"))
+    table, context = values_of(exhibit), result.sel(arm="context")
+    modes = table[(table["panel"] == "Context") & table["mode"].notna()]
+    own = context.sel(mode=modes["mode"].astype(int).to_numpy())
+    assert len(modes) == context["rank"]
+    np.testing.assert_array_equal(modes["x"], own["eigenvalue_real"])
+    np.testing.assert_array_equal(modes["value"], own["eigenvalue_imag"])
+    circle = table[table["series"] == "Unit circle"]
+    np.testing.assert_allclose(np.hypot(circle["x"], circle["value"]), 1)
+    across, up = np.diff(exhibit.sheets[0].axes[0].transData.transform([[0, 0], [1, 1]]), axis=0)[0]
+    assert across == pytest.approx(up)
 
 
 def test_values_that_are_drawn_at_a_limit_or_thinned_are_exported_as_they_are(exhibit_of):

@@ -285,6 +285,7 @@ def test_latex_compiles_the_include_lines_tables_and_macros(planted_results, tmp
         rf"\begin{{figure}}{sidecar['latex']}\caption{{\epsLeadCaption}}\end{{figure}}",
         sidecar["latex_table"],
         latex.booktabs(pd.DataFrame({"Trait": AWKWARD, "R²": -0.5})),
+        latex.booktabs(pd.DataFrame({"Line": range(120), "Text": ["a word " * 30, "one"] * 60})),
         r"\raggedright " + " ".join(f"\\{name}{{}}" for name in macros),
     ]
     (tmp_path / "paper.tex").write_text(
@@ -297,7 +298,7 @@ def test_latex_compiles_the_include_lines_tables_and_macros(planted_results, tmp
     for _ in range(2):  # the second reads the caption back from the list of figures
         log = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
         assert log.returncode == 0, log.stdout[-2000:]
-    assert not re.findall(r"Overfull \\hbox \([1-9].*", log.stdout)
+    assert not re.findall(r"Overfull \\[hv]box \([1-9].*", log.stdout)
     read = subprocess.check_output(["pdftotext", "paper.pdf", "-"], cwd=tmp_path, text=True)
     assert r"b % & # $x$ {y} \z" in read and "[U+6F22]" in read and "=1+1" in read
 

@@ -60,7 +60,11 @@ def with_hover(
     columns = {**columns, **{name: hover[name] for name in hidden if name in hover}}
     hover = {name: column for name, column in hover.items() if name not in hidden}
     texts = {f"hover{at}": _texts(column) for at, column in enumerate(hover.values())}
-    dims = [hv.Dimension(key) for key in [*columns, *texts]]
+    # HoloViews would search a column of text for its values, unless it is told some.
+    dims = [
+        hv.Dimension(key, values=[""] if key in (*hidden, *texts) else [])
+        for key in [*columns, *texts]
+    ]
     data = dict(zip((dim.name for dim in dims), [*columns.values(), *texts.values()], strict=True))
     n_keys = len(kind.kdims)
     element = kind(pd.DataFrame(data), dims[:n_keys], dims[n_keys:], label=literal(label, 60))

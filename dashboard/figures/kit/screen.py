@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import holoviews as hv
-from bokeh.models import CustomJS, GlyphRenderer, GridBox, Legend, Plot
+from bokeh.models import CustomJS, DataRange1d, GlyphRenderer, GridBox, Legend, Plot
 
 from dashboard.figures.kit.axes import plot_options
 from dashboard.figures.kit.card import Figure
@@ -89,7 +89,7 @@ def _framed(figure: Figure, height: int) -> Figure:
     figure = figure.map(partial(thinned, logx=given.get("logx", False)), [hv.Curve])
     defaults = {"height": height, "show_grid": True, "title": ""}
     for element in figure.traverse(specs=[hv.Element]):
-        element.opts(default_tools=[])  # nothing pans or zooms, and each tool is slow to make
+        element.opts(default_tools=[], aspect=None)  # nothing pans or zooms, and tools are slow
     return figure.opts(
         **{option: given.get(option, value) for option, value in defaults.items()},
         responsive=True,
@@ -97,8 +97,17 @@ def _framed(figure: Figure, height: int) -> Figure:
         toolbar=None,
         default_tools=[],
         active_tools=[],
-        hooks=[_dress],
+        hooks=[_dress, _equal_units] if given.get("aspect") == "equal" else [_dress],
     )
+
+
+def _equal_units(plot: Any, _: Figure) -> None:
+    """One range widens to suit the frame. HoloViews would give the frame a fixed shape instead."""
+    frame = plot.state
+    across, up = ([axis.start, axis.end] for axis in (frame.x_range, frame.y_range))
+    corners = [frame.scatter(across, up, size=0, alpha=0)]
+    x_range, y_range = (DataRange1d(renderers=corners, range_padding=0) for _ in "xy")
+    frame.update(x_range=x_range, y_range=y_range, match_aspect=True)
 
 
 def _dress(plot: Any, _: Figure) -> None:
