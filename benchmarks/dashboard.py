@@ -90,8 +90,11 @@ def report(what: str, times: Times) -> None:
 
 
 def drill_downs(store: str, count: int) -> list[Fields]:
-    """Each of another prefix or trait, so that none has been drawn before."""
-    opened, found = open_store(store), []
+    """Each of another prefix or trait, so that none has been drawn before. A store of single turns
+    has its rows opened instead."""
+    opened, found = open_store(store), list[Fields]()
+    if "prefix_id" not in opened:
+        found += [{"tab": "prefixes", "row": str(row)} for row in range(count)]
     for table, tab, needed in (("prefix", "prefixes", "prefix_id"), ("trait", "traits", "traits")):
         labels = opened.labels(table)[:count] if needed in opened else []
         found += [{"tab": tab, table: label} for label in labels]
@@ -128,7 +131,7 @@ async def crowd(
     await move(asker, {"tab": "jobs"})
     await asker.locator(".line", has_text="Running").first.wait_for()
     views = [
-        *({"tab": tab, "prefix": None, "trait": None} for tab in TABS),
+        *({"tab": tab, "prefix": None, "trait": None, "row": None} for tab in TABS),
         *drills[:: len(drills) // 6 + 1],
     ]
     cancel = asker.get_by_role("button", name="Cancel")

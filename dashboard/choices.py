@@ -14,9 +14,10 @@ from typing import Any, get_args
 from pydantic.fields import FieldInfo
 
 import core
+from core.drilldown.remembered import remembered
 from core.protocol.folds import HELD_OUT
 from core.protocol.rows import matching
-from core.protocol.settings import FITTED, RUNGS, MapSettings
+from core.protocol.settings import FITTED, RUNGS, MapSettings, RowFilter
 from core.protocol.steps import Read
 from data import Store
 from data.maps import maps_of
@@ -38,9 +39,14 @@ class Setting:
     def checked(self, store: Store, layer: int, value: Any) -> Any:
         """The value, which may be text, as the read takes it; else a `Refusal`."""
         settings = self.read.resolved(store, {"layer": layer, self.field_name: value})
-        for row_filter in settings.filter:
-            matching(store, row_filter)
+        _check_filter(store, settings.filter)
         return getattr(settings, self.field_name)
+
+
+@remembered
+def _check_filter(store: Store, conditions: tuple[RowFilter, ...]) -> None:
+    for condition in conditions:
+        matching(store, condition)
 
 
 @cache

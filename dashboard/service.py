@@ -28,6 +28,9 @@ from data.bank import Bank
 from data.fingerprint import digest, file_states, remembered_hash
 
 MOST_HELD_BYTES = 256 * 2**20
+# No page shows a whole operator, or the rows of any other read than these. So those are let go.
+BY_ROW = ("examples", "trait-examples", "scores")
+UNSHOWN_DIMS = ("row", "dim_in")
 MOST_REMEMBERED = 4096
 # A store of many files is slow to check for edits, so that takes at most this share of the time.
 CHECKING_SHARE = 0.05
@@ -53,6 +56,7 @@ class Service:
         self._files.clear()  # so that the first visit looks again
         self._absent: dict[Request, Any] = {}  # the epoch in which each was last looked for
         self._request = lru_cache(MOST_REMEMBERED)(self._checked_request)
+        self._estimate = lru_cache(MOST_REMEMBERED)(self._estimate_now)
         self._held: OrderedDict[Request, xr.Dataset] = OrderedDict()
         self._looks: dict[Request, Job] = {}
         self._visits = itertools.count(1)
@@ -87,6 +91,7 @@ class Service:
                 self._held.clear()
                 self._looks.clear()
                 self._absent.clear()
+                self._request.cache_clear()  # which would keep the old store, and all its texts
                 self.stores[store], self._stamps[store] = reopened, stamp
 
     def held(self, request: Request) -> xr.Dataset | None:
@@ -110,7 +115,10 @@ class Service:
             unhashed = None in request.task.inputs(study, remembered_hash).values()
             if look and unhashed and self.look_for(request) is None and not self.busy_with(request):
                 self._looks[request] = self.queue.submit(request, LOOK, look_only=True)
-        elif not result.attrs["out_of_date"]:
+            return None
+        if request.read_name not in BY_ROW:
+            result = result.drop_dims(UNSHOWN_DIMS, errors="ignore")
+        if not result.attrs["out_of_date"]:
             self._hold(request, result)
         return result
 
@@ -123,6 +131,9 @@ class Service:
 
     def estimate(self, request: Request) -> Estimate | None:
         """Roughly what the request would cost; None if that cannot be told."""
+        return self._estimate(request, self._stamps[request.store_name], self.epoch)
+
+    def _estimate_now(self, request: Request, *_as_of: Any) -> Estimate | None:
         with suppress(Refusal):
             return estimate(request, self._study(request))
         return None
@@ -150,7 +161,9 @@ class Service:
     def _hold(self, request: Request, result: xr.Dataset) -> None:
         with self._lock:
             self._held[request] = result
-            while sum(held.nbytes for held in self._held.values()) > MOST_HELD_BYTES:
+            while len(self._held) > 1 and (
+                sum(held.nbytes for held in self._held.values()) > MOST_HELD_BYTES
+            ):
                 self._held.popitem(last=False)
 
     def _stamp(self, store: Store) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from core.drilldown.listing import Listing
+from core.drilldown.remembered import remembered
 from data import Store
 from data.store import as_text
 
@@ -24,12 +25,39 @@ def metadata_of(store: Store, *tables: str) -> list[str]:
     return [name for name in named if table_of(store, name) in tables]
 
 
+@remembered
+def labels_of(store: Store, table: str) -> np.ndarray:
+    return store.labels(table)
+
+
+@remembered
+def positions_of(store: Store, table: str) -> dict[str, int]:
+    """Of each label in its table."""
+    return {label: at for at, label in enumerate(labels_of(store, table))}
+
+
+@remembered
+def _entries(store: Store, table: str) -> np.ndarray:
+    return store.entries(table)
+
+
+@remembered
+def _rows_by_prefix(store: Store) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.argsort(entries := _entries(store, "prefix"), kind="stable")
+    return rows, entries[rows]
+
+
+def rows_at(store: Store, at: int) -> np.ndarray:
+    """Those of the prefix at this position."""
+    rows, entries = _rows_by_prefix(store)
+    return rows[slice(*np.searchsorted(entries, [at, at + 1]))]
+
+
 def at_rows(store: Store, variable: str, rows: np.ndarray) -> np.ndarray:
     """`store.row_values(variable)[rows]`, in a time that does not grow with the store's rows."""
     if (table := table_of(store, variable)) == "row":
         return store.column(variable)[rows]
-    codes, ids = pd.factorize(store.column(f"{table}_id")[rows])
-    return store.column(variable)[pd.Index(store.labels(table)).get_indexer(as_text(ids))[codes]]
+    return store.column(variable)[_entries(store, table)[rows]]
 
 
 def _text(values: np.ndarray) -> np.ndarray:
@@ -73,12 +101,32 @@ def row_listing(
     return listed(own, measures, metadata)
 
 
+@remembered
+def _prefix_metadata(store: Store) -> dict[str, np.ndarray]:
+    """The prefixes' own variables, and those of the rows that no prefix's rows differ in."""
+    found = {name: store.column(name) for name in metadata_of(store, "prefix")}
+    entries, one_row = _entries(store, "prefix"), np.full(len(labels_of(store, "prefix")), -1)
+    one_row[entries] = np.arange(len(entries))
+    for name in metadata_of(store, "row"):
+        codes, _ = pd.factorize(values := store.column(name))
+        if (codes == codes[one_row[entries]]).all():
+            found[name] = _blanked(values[one_row], one_row < 0)
+    return found
+
+
+def _blanked(values: np.ndarray, unknown: np.ndarray) -> np.ndarray:
+    if not unknown.any():
+        return values
+    numeric = values.dtype.kind in "fiub"
+    return np.where(unknown, np.nan, values) if numeric else np.where(unknown, "", _text(values))
+
+
 def prefix_listing(
     store: Store, at: np.ndarray, measures: Mapping[str, np.ndarray], weight: str | None = None
 ) -> Listing:
     """The prefixes at these positions, with their texts and metadata beside the `measures`."""
-    own = {"prefix": store.labels("prefix")[at]}
+    own = {"prefix": labels_of(store, "prefix")[at]}
     if "prefix_text" in store:
         own[TEXTS["prefix_text"]] = _text(store.column("prefix_text")[at])
-    metadata = {name: store.column(name)[at] for name in metadata_of(store, "prefix")}
+    metadata = {name: values[at] for name, values in _prefix_metadata(store).items()}
     return listed(own, measures, metadata, weight)

@@ -7,6 +7,8 @@ from typing import Self, cast
 import numpy as np
 import pandas as pd
 
+from core.drilldown.remembered import remembered
+from core.drilldown.thinning import representatives
 from core.protocol.rows import matching
 from core.protocol.settings import RowFilter
 from data import Refusal, Store
@@ -16,11 +18,11 @@ MOST_NUMERIC_GROUPS = 12
 BINS = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Listing:
     """`frame` has a line per entry. `measures` name the columns that a group averages, weighted
     by the column `weight`. `metadata` maps each column to group by to its variable in the store,
-    or to None where it is no variable."""
+    or to None where it is no variable. The frame's index rises."""
 
     frame: pd.DataFrame
     measures: Sequence[str]
@@ -35,20 +37,32 @@ class Listing:
             raise Refusal(f"This table has no column {column!r:.60}.")
         return self.frame[column].to_numpy()
 
-    @property
-    def numbers(self) -> list[str]:
-        """The columns that can be plotted."""
-        numeric = self.frame.select_dtypes("number")
-        return [name for name in numeric if numeric[name].notna().any()]
+    @remembered
+    def numbers(self) -> dict[str, bool]:
+        """The columns that can be plotted, and whether each one's numbers differ."""
+        known = {name: one.dropna() for name, one in self.frame.select_dtypes("number").items()}
+        return {str(name): one.min() < one.max() for name, one in known.items() if len(one)}
 
-    def varies(self, column: str) -> bool:
-        values = self.row_values(column)
-        return len(values) == 1 or bool((values != values[:1]).any())
+    @remembered
+    def telling(self) -> list[str]:
+        """The metadata that is not the same for all of several entries."""
+        values = {name: self.row_values(name) for name in self.metadata}
+        return [name for name, one in values.items() if len(one) == 1 or (one != one[:1]).any()]
 
+    @remembered
     def means(self) -> dict[str, float]:
         """Of each measure over all entries, as a group has them."""
         everything = np.zeros(len(self), int)
         return {name: self._means(name, everything, 1)[0] for name in self.measures}
+
+    @remembered
+    def selected(self, conditions: tuple[RowFilter, ...], words: str) -> Self:
+        return replace(self.where(conditions).searched(words))
+
+    def holds(self, part: "Listing") -> np.ndarray:
+        """For each entry of `part`, whether it is among these."""
+        own, theirs = self.frame.index, part.frame.index
+        return own.searchsorted(theirs, "right") > own.searchsorted(theirs, "left")
 
     def where(self, conditions: Iterable[RowFilter]) -> Self:
         """The entries that meet every condition, each judged as a row filter is."""
@@ -68,25 +82,22 @@ class Listing:
             found = found._kept(hits)
         return found
 
-    def sorted(self, column: str, falling: bool) -> Self:
-        """Unknown values come last either way."""
-        self.row_values(column)
-        ordered = self.frame.sort_values(column, ascending=not falling, kind="stable")
-        return replace(self, frame=ordered)
+    def sorted(self, column: str, falling: bool, lines: slice = slice(None)) -> pd.DataFrame:
+        """These lines of the frame in that order. Unknown values come last either way."""
+        return self.frame.iloc[self._order(column, falling)[lines]]
 
+    @remembered
+    def _order(self, column: str, falling: bool) -> np.ndarray:
+        values = pd.Series(self.row_values(column))
+        return values.sort_values(ascending=not falling, kind="stable").index.to_numpy(np.int32)
+
+    @remembered
     def thinned(self, x: str, y: str, most: int) -> Self:
-        """At most `most` of the entries that have both numbers: first one from each cell of a
-        grid, so that no outlier is lost, and then others at random."""
-        points = self.frame[[x, y]].to_numpy(float)
-        known = np.flatnonzero(np.isfinite(points).all(axis=1))
-        if len(known) > most:
-            known, side = np.random.default_rng(0).permutation(known), int((most / 2) ** 0.5)
-            within = points[known] - points[known].min(axis=0)
-            cells = (within / within.max(axis=0).clip(1e-300) * (side - 1)).round() @ [1, side]
-            repeated = pd.Index(cells.astype(int)).duplicated()
-            known = np.sort(np.concatenate([known[~repeated], known[repeated]])[:most])
-        return replace(self, frame=self.frame.iloc[known])
+        """At most `most` of the entries that have both numbers, with every outlier."""
+        kept = representatives(self.frame[[x, y]].to_numpy(float), most)
+        return replace(self, frame=self.frame.iloc[kept])
 
+    @remembered
     def grouped(self, column: str) -> tuple["Listing", list[list[RowFilter]]]:
         """A line per value of a column, or per fifth of a number with many values; and, by each
         line's index, the conditions that choose its entries."""

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from core.drilldown.entries import metadata_of, prefix_listing, row_listing
+from core.drilldown.entries import metadata_of, positions_of, prefix_listing, row_listing, rows_at
 from core.drilldown.listing import Listing
+from core.drilldown.remembered import remembered
 from core.protocol.settings import RowFilter
 from data import Refusal, Store
 from data.store import as_text
@@ -28,25 +29,30 @@ def _per_arm(errors: xr.DataArray) -> dict[str, np.ndarray]:
     return {error_column(arm): values for arm, values in zip(arms, errors.values, strict=True)}
 
 
+@remembered
+def _lengths(store: Store) -> dict[str, np.ndarray]:
+    """In tokens, else in characters."""
+    if "prefix_tokens" in metadata_of(store, "prefix"):
+        return {"length": pd.to_numeric(store.column("prefix_tokens"), "coerce")}
+    if "prefix_text" in store:
+        return {"length": np.array([len(str(text)) for text in store.column("prefix_text")])}
+    return {}
+
+
 def _measures(
     store: Store, examples: xr.Dataset | None, jensen: xr.Dataset | None
 ) -> dict[str, np.ndarray]:
-    """Whichever are known of every prefix. Length is in tokens, else in characters."""
+    """Whichever are known of every prefix."""
     measures = {} if examples is None else _per_arm(examples["error"])
     measures |= {} if jensen is None else {"gap": jensen["gap"].values}
     measures |= {} if examples is None else {"spread": examples["spread"].values}
-    if "prefix_tokens" in metadata_of(store, "prefix"):
-        measures["length"] = pd.to_numeric(store.column("prefix_tokens"), "coerce")
-    elif "prefix_text" in store:
-        measures["length"] = np.array([len(str(text)) for text in store.column("prefix_text")])
+    measures |= _lengths(store)
     return measures | ({} if examples is None else {"rows": examples["n_scored"].values})
 
 
 def all_prefixes(store: Store, examples: xr.Dataset | None, jensen: xr.Dataset | None) -> Listing:
-    everything, measures = (
-        np.arange(len(store.labels("prefix"))),
-        _measures(store, examples, jensen),
-    )
+    everything = np.arange(len(positions_of(store, "prefix")))
+    measures = _measures(store, examples, jensen)
     return prefix_listing(store, everything, measures, None if examples is None else "rows")
 
 
@@ -70,10 +76,9 @@ def all_rows(store: Store, examples: xr.Dataset | None) -> Listing:
 def rows_of(store: Store, examples: xr.Dataset | None, prefix: str) -> Listing:
     """One prefix's rows. Columns that begin `nearest.` are of the real answer that lies nearest
     to the first arm's prediction; its row is -1 for a row that is not scored."""
-    at, within = position(store, prefix), ("query", "row")
+    rows, within = rows_at(store, position(store, prefix)), ("query", "row")
     if examples is None:
-        return row_listing(store, np.flatnonzero(store.entries("prefix") == at), {}, within)
-    rows = np.flatnonzero(examples["row_prefix"].values == at)
+        return row_listing(store, rows, {}, within)
     own = row_listing(store, rows, _per_arm(examples["row_error"].isel(row=rows)), within)
     nearest = examples["nearest_row"].values[0, rows, 0]
     near = row_listing(store, nearest, {}, ("prefix",))
@@ -86,18 +91,23 @@ def prefix_of(store: Store, row: int) -> str | None:
     return as_text(store.column("prefix_id")[[row]])[0] if "prefix_id" in store else None
 
 
+def has_prefix(store: Store, prefix: str) -> bool:
+    return "prefix_id" in store and prefix in positions_of(store, "prefix")
+
+
 def position(store: Store, prefix: str) -> int:
-    if "prefix_id" not in store or not len(at := np.flatnonzero(store.labels("prefix") == prefix)):
+    if not has_prefix(store, prefix):
         raise Refusal(f"{store.name} has no prefix {prefix!r:.60}. Choose one of its own.")
-    return int(at[0])
+    return positions_of(store, "prefix")[prefix]
 
 
 def among_prefixes(examples: xr.Dataset, prefix: str) -> xr.Dataset:
-    """Every prefix's error, beside one prefix's own and how many fare worse."""
+    """The first arm's error of every prefix, beside one prefix's own and how many fare worse."""
     if "prefix" not in examples.dims or prefix not in examples.indexes["prefix"]:
         raise Refusal(f"There is no prefix {prefix!r:.60} in this result. Choose the store's own.")
-    errors, own = examples["error"], examples[["error", "n_scored"]].sel(prefix=prefix, drop=True)
-    return examples[["error"]].assign(
+    first = examples[["error", "n_scored"]].isel(arm=slice(1))
+    errors, own = first["error"], first.sel(prefix=prefix, drop=True)
+    return first[["error"]].assign(
         own_error=own["error"],
         own_rows=own["n_scored"],
         median_error=errors.median("prefix"),
@@ -129,19 +139,22 @@ def as_row_filter(
     if not 0 < len(chosen) < len(whole):
         raise Refusal("Select some of the entries first: neither none, nor all.")
     stored = [one._replace(variable=whole.metadata.get(one.variable) or "") for one in conditions]
-    if all(one.variable for one in stored) and len(whole.where(conditions)) == len(chosen):
+    if all(one.variable for one in stored) and len(whole.selected(tuple(conditions), "")) == len(
+        chosen
+    ):
         if not rest:
             return stored
         if len(stored) == 1 and stored[0].operator == "in":
             return [stored[0]._replace(operator="not in")]
     if "prefix" not in whole.frame:
         raise Refusal("These rows have no 'prefix_id' to filter by. Select a value of metadata.")
-    inside = whole.frame.index.isin(chosen.frame.index) != rest
-    fewer = inside.sum() <= len(whole) / 2
-    labels = tuple(whole.frame["prefix"][inside == fewer])
-    if sum(len(label) + 3 for label in labels) > MOST_FILTER_CHARACTERS:
-        raise Refusal(
-            f"That filter would name {len(labels):,} prefixes, too many for a link. Select fewer, "
-            "or select by metadata."
-        )
-    return [RowFilter("prefix_id", "in" if fewer else "not in", labels)]
+    few = len(chosen) <= len(whole) / 2
+    count = len(chosen) if few else len(whole) - len(chosen)
+    if 4 * count <= MOST_FILTER_CHARACTERS:
+        labels = tuple((chosen.frame if few else whole.frame.drop(chosen.frame.index))["prefix"])
+        if sum(len(label) + 3 for label in labels) <= MOST_FILTER_CHARACTERS:
+            return [RowFilter("prefix_id", "in" if few != rest else "not in", labels)]
+    raise Refusal(
+        f"That filter would name {count:,} prefixes, too many for a link. Select fewer, or select "
+        "by metadata."
+    )

@@ -15,6 +15,8 @@ from core.drilldown.entries import prefix_listing, row_listing
 from core.drilldown.listing import Listing
 from data import Store
 
+MOST_LISTED = 50_000
+
 
 def _scores(result: xr.Dataset) -> dict[str, np.ndarray]:
     scores = {f"r2_{arm}": result["r2"].sel(arm=arm).values for arm in result["arm"].values}
@@ -65,9 +67,14 @@ def extremes(store: Store, one: xr.Dataset, table: str, end: str) -> Listing:
 
 
 def rows_along(store: Store, one: xr.Dataset) -> Listing:
-    """Every scored row's value of one trait or, of a very large store, the sampled rows'."""
+    """Every scored row's value of one trait or, of a large store, a seeded sample's."""
     table = "row" if "row" in one.dims else "sample"
-    rows = np.arange(store.n_rows) if table == "row" else one["sample_row"].values
+    if table == "row":
+        count = min(store.n_rows, MOST_LISTED)
+        rows = np.sort(np.random.default_rng(0).choice(store.n_rows, count, replace=False))
+        one = one.isel(row=rows)
+    else:
+        rows = one["sample_row"].values
     measures = _true_and_predicted(one, table)
     known = ~np.isnan(measures["true"])
     return row_listing(store, rows[known], {name: one[known] for name, one in measures.items()})

@@ -3,18 +3,19 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import chain
+from itertools import chain, product
 from typing import Any
 
 from cachetools import LRUCache
 
+from core.drilldown.rankings import all_directions
 from core.reads import QUESTIONS
 from dashboard.figures import cards, drilldowns
 from dashboard.figures.kit.card import LAYERS
-from dashboard.pages.explore.base import SubjectSlot
+from dashboard.pages.explore.base import SubjectSlot, permitted
 from dashboard.pages.lookup import Lookup, explained
 from dashboard.pages.question import cards_of
 from dashboard.pages.slots import Slot
@@ -25,6 +26,7 @@ from data import Refusal
 
 MOST_VIEWS = 64
 MOST_TRAITS = 16
+MOST_DIRECTIONS = 10
 
 
 class Ahead:
@@ -74,7 +76,7 @@ class Ahead:
             await slot.refresh(shown=False)
 
     def _slots(self, view: View) -> Iterator[Slot]:
-        """The top of every tab, the rest of them, and then the traits' pages."""
+        """The top of every tab, the rest of them, and then the pages of traits and directions."""
 
         @cache
         def lookup_of(read: str, layer: int) -> Lookup:
@@ -85,9 +87,22 @@ class Ahead:
         places = [list(enumerate(cards_of(question))) for question in QUESTIONS]
         for _, card in sorted(chain(*places), key=lambda placed: placed[0]):
             yield Slot(card, view, lookup_of)
-        for trait in view.store.labels("trait")[:MOST_TRAITS] if "trait" in view.store else ():
-            for card in (card for card in drilldowns().values() if card.about == "trait"):
-                yield SubjectSlot(card, view, lookup_of, trait)
+        for about, subjects in self._subjects(
+            view, lookup_of("directions", view.settings["layer"])
+        ):
+            shown = [card for card in drilldowns().values() if card.about == about]
+            for subject, card in product(subjects, shown):
+                yield SubjectSlot(card, view, lookup_of, subject)
+
+    def _subjects(self, view: View, directions: Lookup) -> Iterator[tuple[str, Sequence[str]]]:
+        """The first traits, and the directions with which their table opens."""
+        if "trait" in view.store:
+            yield "trait", list(view.store.labels("trait")[:MOST_TRAITS])
+        directions.result = self._service.find(directions.request) if directions.request else None
+        if (scores := permitted(directions)) is not None:
+            ranked = all_directions(scores, None)
+            worst = ranked.sorted(ranked.measures[0], falling=False, lines=slice(MOST_DIRECTIONS))
+            yield "direction", list(worst["direction"])
 
 
 def volunteer_all(service: Service, view: View) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import threading
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -73,12 +73,14 @@ def identity(content: Content) -> Hashable:
     return content.card, digest([content.whole.attrs, made])
 
 
-async def once(key: Hashable, function: Callable[..., T], *arguments: Any) -> T:
-    """A call on the drawing thread, made once for all who ask under this key."""
+async def once(
+    key: Hashable, function: Callable[..., T], *arguments: Any, on: Executor = drawing
+) -> T:
+    """A call on the drawing thread or `on` another, made once for all who ask under this key."""
     with _keeping:
         future = _kept.get(key)
         if future is None or (future.done() and future.exception()):
-            future = _kept[key] = drawing.submit(function, *arguments)
+            future = _kept[key] = on.submit(function, *arguments)
     return future.result() if future.done() else await asyncio.shield(asyncio.wrap_future(future))
 
 

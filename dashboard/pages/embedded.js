@@ -8,6 +8,7 @@ function embed(target, item) {
   const shown = Bokeh.embed.embed_item(item, target)
   shown.then((views) => {
     for (const view of [...views].filter((one) => one.frame && one.canvas_view)) {
+      view.canvas_view.overlays.el.remove() // an empty canvas, that every frame would blend in
       openOnClick(view)
       selectOnDrag(view, target)
     }

@@ -1,6 +1,7 @@
 """Cards that show two results at once."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,9 @@ from dashboard.pages.provenance import provenance
 from dashboard.pages.slots import Place, Slot
 from dashboard.view import View
 from data.fingerprint import digest
+
+# Pairing passes over all rows, which must not hold up the drawing of anyone's cards.
+_pairing = ThreadPoolExecutor(1, "eps pairing")
 
 
 class Pair(Place):
@@ -123,7 +127,9 @@ class Difference(Pair):
         same_store = self._views[0].store.path == self._views[1].store.path
         key = self._labels, same_store, digest([first.attrs, second.attrs])
         try:
-            paired = await once(("paired", key), paired_difference, first, second, same_store)
+            paired = await once(
+                ("paired", key), paired_difference, first, second, same_store, on=_pairing
+            )
         except Unpaired as why:
             return [self._title, state("idle", "No paired difference", str(why))]
         content = difference(paired, self._labels)

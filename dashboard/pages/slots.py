@@ -49,7 +49,8 @@ class Place:
         if lookup.request is None:
             return state("idle", "This store cannot answer that", lookup.problem)
         if lookup.request.read.needs_model:
-            command = code(command_for(lookup.request))
+            unnamed = "" if "model" in view.store.attrs else " --set model=NAME_OR_FOLDER"
+            command = code(command_for(lookup.request) + unnamed)
             return state("idle", "This needs the language model", "Run it with:", command)
         offer = tag("div.buttons", self.button("Compute", lookup.compute))
         if lookup.problem:

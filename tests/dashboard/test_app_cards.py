@@ -20,6 +20,7 @@ from dashboard.figures import (
     number,
     panels,
     percent,
+    scatter,
 )
 from dashboard.figures.kit.screen import for_screen
 from dashboard.pages.card import draw
@@ -132,6 +133,20 @@ def test_names_with_braces_and_dollars_are_drawn_as_they_are():
     shown += frames[0].yaxis.major_label_overrides.values()
     assert [text.replace("\u200b", "") for text in shown] == 2 * names
     assert not any("$$" in text or r"\(" in text for text in shown)
+
+
+def test_a_dense_scatter_keeps_its_outlier():
+    x, y = xr.DataArray(np.random.default_rng(0).normal(size=(2, 12_000)), dims=("axis", "row"))
+    y[7] = 50
+    (points,) = replace(PLAIN, draw=lambda _: scatter(x, y, "Across", "Up")).of(made()).figure()
+    assert len(points) == 5000 and points["y"].max() == 50
+
+
+def test_a_browser_is_given_no_legend_menu_or_tooltip_to_build(planted_results):
+    frame = for_screen(cards()["maps"].of(planted_results["maps"]).figure())
+    assert not frame.legend and not frame.tools and frame.context_menu is None
+    (on_entry,) = frame.js_event_callbacks["mouseenter"]
+    assert {type(tool).__name__ for tool in on_entry.args["tools"]} == {"HoverTool"}
 
 
 def test_marks_are_joined_to_their_rows_by_label():

@@ -15,10 +15,13 @@ from dashboard.view import QUESTION_TABS
 
 pytestmark = pytest.mark.xdist_group("dashboard")
 
-PAINTED = """card => {
-  const canvases = node => [...node.querySelectorAll("*"), ...(node.shadowRoot ? [node] : [])]
+# Looks the figure up afresh each time, since its card may move or be drawn again meanwhile.
+PAINTED = """name => {
+  const canvases = node => [...node.querySelectorAll("*")]
     .flatMap(e => e.tagName == "CANVAS" ? [e] : e.shadowRoot ? canvases(e.shadowRoot) : [])
-  return canvases(card).some(c => c.width > 100 && c.height > 50
+  const figure = document.querySelector(".page")?.shadowRoot.querySelector(`.card-${name} .figure`)
+  figure?.scrollIntoView({block: "center"})
+  return figure && canvases(figure).some(c => c.width > 100 && c.height > 50
     && new Set(c.getContext("2d").getImageData(0, 0, c.width, c.height).data).size > 20)
 }"""
 
@@ -37,11 +40,7 @@ def expect_view(page, field):
 
 
 def expect_figure(page, name):
-    card = page.locator(f".card-{name}")
-    expect(card.locator(".figure")).to_be_attached()
-    card.locator(".figure").evaluate("figure => figure.scrollIntoView({block: 'center'})")
-    expect(card.locator("canvas").first).to_be_attached()
-    page.wait_for_function(PAINTED, arg=card.locator(".figure").element_handle(), polling=100)
+    page.wait_for_function(PAINTED, arg=name, polling=100)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ import xarray as xr
 
 import core
 from core.drilldown.in_the_model import direction_tokens
+from core.drilldown.listing import Listing
 from core.jobs.request import Request
 from core.protocol.gate import Gate
 from dashboard.figures import cards
@@ -21,6 +22,7 @@ from dashboard.figures.kit.card import drilldowns
 from dashboard.pages.tabs import PAGES
 from dashboard.service import Service
 from dashboard.view import FOCUS, View
+from data import Store
 from data.demo.worlds import crossed_world
 
 pytestmark = pytest.mark.xdist_group("dashboard")
@@ -180,6 +182,31 @@ def test_a_direction_of_a_withheld_map_shows_no_claim(partly_blind):
 def test_an_unknown_value_falls_back_with_a_notice(partly_blind, search, count):
     tab, html = opened(partly_blind, search)
     assert len(tab.notices) == count and 'class="listing"' in html
+
+
+def test_a_second_visit_makes_no_pass_over_the_store_or_its_table(partly_blind, monkeypatch):
+    service = Service([str(partly_blind.path)])
+
+    def visit(search):
+        view, _ = View.parse(f"quick=true&tab=prefixes&{search}", service.stores)
+        tab = PAGES[view.tab](service, view)
+        tab.prepare()
+        asyncio.run(tab.refresh())
+        html = "".join(place.html for place in tab.places)
+        assert "This card failed" not in html and 'class="listing"' in html
+
+    core.compute(partly_blind, "examples", quick=True)
+    monkeypatch.setattr(Service, "estimate", lambda self, request: None)
+    listing = 'only=["spread",">",0]&search=p000&sort=spread'
+    for search in (listing, "prefix=p0001"):
+        visit(search)
+    for scan in ("labels", "entries", "row_values"):
+        monkeypatch.delattr(Store, scan)
+    visit("prefix=p0002")
+    for scan in ("where", "searched", "row_values", "_means"):
+        monkeypatch.delattr(Listing, scan)
+    visit(f"{listing}&page=1")
+    service.queue.close()
 
 
 def test_metadata_of_any_name_and_type_is_plotted_grouped_and_shown_as_text(saved, hostile):

@@ -40,6 +40,8 @@ def field(page, name):
 
 def place(page, card, x, y):
     figure = page.locator(f".card-{card} .figure")
+    figure.wait_for()
+    page.locator("nav[data-filled]").wait_for()  # so that no card is still to come and move it
     figure.scroll_into_view_if_needed()
     figure.locator("canvas").first.wait_for()
     page.wait_for_function("Bokeh.documents.every((one) => one.is_idle)")

@@ -2,10 +2,14 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import core
 from core.drilldown import rankings
 from core.drilldown.directions import Direction, difference, one_direction, one_trait
+from core.jobs.request import Request
+from core.protocol.projections import projected_runs
+from core.protocol.scores import HeldOut
 from data import Refusal
 from data.demo.worlds import crossed_world
 
@@ -17,7 +21,7 @@ def test_components_score_as_on_their_own_card(drilled):
     found, own = (core.compute(drilled, read, **FIXED) for read in ("directions", "components"))
     for name in ("r2", "r2_interval", "variance_share"):
         np.testing.assert_allclose(found[name], own[name], atol=1e-9)
-    ranked = rankings.all_directions(found, None).sorted("r2_context", False).frame
+    ranked = rankings.all_directions(found, None).sorted("r2_context", False)
     assert ranked["direction"].iloc[-1] == "component.1" and ranked["r2_context"].iloc[0] < 0.05
 
 
@@ -115,3 +119,17 @@ def test_the_difference_of_two_selections_is_that_of_their_means(drilled, drille
     np.testing.assert_allclose(difference(first, second), [y[odd].mean(0) - y[~odd].mean(0)])
     with pytest.raises(Refusal, match="same mean"):
         difference(first, first)
+
+
+def test_short_runs_of_directions_change_no_number_and_read_no_row_again(
+    drilled, monkeypatch, tmp_path
+):
+    whole, passes, blocks = core.compute(drilled, "directions", **FIXED), [], HeldOut.blocks
+    monkeypatch.setattr("core.protocol.projections.RUN_LIMITS", (2, 2))
+    monkeypatch.setattr(HeldOut, "blocks", lambda held: passes.append(1) or blocks(held))
+    study = Request.of(drilled, "directions", **FIXED).study()
+    runs = list(projected_runs(study, lambda _: np.eye(5), 5))
+    assert len(runs) == 3 and len(passes) == 1 + len(study.arms)
+    monkeypatch.setattr(HeldOut, "blocks", blocks)
+    in_runs = core.compute(drilled, "directions", results=tmp_path, **FIXED)
+    xr.testing.assert_allclose(in_runs, whole)

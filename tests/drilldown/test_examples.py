@@ -9,6 +9,7 @@ from core.drilldown import prefixes, rankings
 from core.drilldown.directions import one_trait, prefix_traits, row_traits
 from core.reads.foundation import examples as examples_module
 from data import Refusal
+from data.demo.worlds import crossed_world
 
 pytestmark = pytest.mark.xdist_group("drilldown")
 FIXED = {"penalty": 2.0, "quick": True}
@@ -37,9 +38,7 @@ def test_errors_and_nearest_answers_are_those_of_scikit_learn(drilled, examples,
 def test_the_planted_prefix_is_worst_and_its_rows_carry_their_own_texts(
     drilled, drilled_world, examples
 ):
-    worst = (
-        prefixes.all_prefixes(drilled, examples, None).sorted("error_context", True).frame.iloc[0]
-    )
+    worst = prefixes.all_prefixes(drilled, examples, None).sorted("error_context", True).iloc[0]
     assert worst["prefix"] == "0012" and worst["conversation"].startswith("System: persona 12 ")
     assert (worst["length"], worst["length (stored)"]) == (len(worst["conversation"]), 18.0)
     rows = prefixes.rows_of(drilled, examples, "0012").frame
@@ -77,10 +76,15 @@ def test_equal_and_filtered_prefixes_are_no_neighbours(drilled_world, computed):
     assert left_out["error"].isnull().all() and (left_out["nearest_prefix"] == -1).all()
 
 
-def test_a_large_store_searches_a_stated_pool(drilled, monkeypatch, tmp_path):
+def test_a_large_store_searches_a_stated_pool_and_the_row_s_own(drilled, monkeypatch, tmp_path):
+    among_all = core.compute(drilled, "examples", **FIXED)["nearest_row"].values[0]
     monkeypatch.setattr(examples_module, "MOST_CANDIDATES", 20)
     found = core.compute(drilled, "examples", results=tmp_path, arms=["context"], **FIXED)
-    assert found["n_candidates"] == 20 and len(np.unique(found["nearest_row"])) <= 20
+    near, rows = found["nearest_row"].values[0], np.arange(drilled.n_rows)
+    assert found["n_candidates"] == 20 and len(np.unique(near[near != rows[:, None]])) <= 20
+    own_first = among_all[:, 0] == rows
+    assert own_first.sum() > 20 and (near[own_first, 0] == rows[own_first]).all()
+    assert (np.diff(np.sort(near)) > 0).all()
     assert (found["nearest_prefix"] != np.arange(36)[:, None]).all()
 
 
@@ -108,3 +112,15 @@ def test_a_trait_s_examples_are_its_true_and_predicted_values(drilled, peer_pred
         highest["prefix"][0] == "0012"
         and highest["true"][0] > 4 > 1 > highest["predicted_context"][0]
     )
+
+
+def test_a_row_variable_that_is_one_per_prefix_describes_the_prefixes(saved):
+    world = crossed_world(6, 3, 2)
+    dataset = world.dataset(world.context)
+    prefix = dataset["prefix_id"].values
+    per_row = {"topic": ("row", [f"of {one}" for one in prefix]), "turn": ("row", np.arange(18))}
+    store = saved(dataset.assign(per_row).isel(row=prefix != dataset["prefix"].values[1]))
+    listing = prefixes.all_prefixes(store, None, None)
+    expected = [f"of {one}" for one in dataset["prefix"].values]
+    assert list(listing.frame["topic"]) == [expected[0], "", *expected[2:]]
+    assert listing.metadata["topic"] == "topic" and "turn" not in listing.frame

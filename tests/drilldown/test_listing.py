@@ -31,7 +31,7 @@ def test_a_search_takes_its_words_literally_and_in_any_case(whole):
 def test_unknown_values_sort_last_and_are_left_out_of_means():
     frame = pd.DataFrame({"by": list("aabb"), "x": [1, np.nan, 2, 5], "rows": [1, 9, 1, 2]})
     listing = Listing(frame, ["x", "rows"], {"by": "by"}, "rows")
-    assert [listing.sorted("x", falling).frame.index[-1] for falling in (True, False)] == [1, 1]
+    assert [listing.sorted("x", falling).index[-1] for falling in (True, False)] == [1, 1]
     groups, _ = listing.grouped("by")
     assert groups.frame.values.tolist() == [["a", 2, 1.0, 10], ["b", 2, 4.0, 3]]
 

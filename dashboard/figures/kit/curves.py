@@ -12,6 +12,7 @@ import holoviews as hv
 import numpy as np
 import xarray as xr
 
+from core.drilldown.thinning import representatives
 from dashboard.figures.kit import values as plotted
 from dashboard.figures.kit.card import Figure
 from dashboard.figures.kit.layers import (
@@ -146,13 +147,13 @@ def scatter(
 ) -> Figure:
     """A point for each entry. `by` may also be an array of each point's series.
 
-    `diagonal` draws y = x. Past 5,000 points, evenly spaced entries stand for the rest.
+    `diagonal` draws y = x. Past 5,000 points, a sample is drawn that keeps the outliers.
     """
     like = xr.broadcast(y, x)[0]
     across, up = flat(_positive(x, logx), like), flat(_positive(y, logy), like)
     tips = described(like, hover or {}) | {xlabel: flat(x, like), ylabel: flat(y, like)}
-    drawn = np.flatnonzero(np.isfinite(across) & np.isfinite(up))
-    drawn = drawn[:: 1 + len(drawn) // (MOST_SCATTERED_POINTS + 1)]
+    placed = [np.log(across) if logx else across, np.log(up) if logy else up]
+    drawn = representatives(np.stack(placed, axis=1).astype(float), MOST_SCATTERED_POINTS)
     size, alpha = (9, 0.9) if len(drawn) <= 60 else (6, 0.7) if len(drawn) <= 600 else (4, 0.45)
     groups = [(look or own_look(like), drawn)]
     if by is not None and len(drawn):

@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import xarray as xr
+from cachetools import LRUCache, cached
 
 import core
 from core.jobs.request import Request
@@ -24,6 +26,7 @@ from dashboard.pages.slots import LookupOf, Place, Slot
 from dashboard.pages.tab import Go, stay
 from dashboard.service import Service
 from dashboard.view import View, not_here
+from data.fingerprint import digest
 
 SUBJECT_FIELDS = ("prefix", "row", "trait", "direction", "kind", "source")
 # The fields that a table or its scatter takes, and what a notice calls each.
@@ -38,7 +41,14 @@ TABLE_FIELDS = {
 
 def permitted(lookup: Lookup) -> xr.Dataset | None:
     """The banked result less what a failed gate withholds, just as a card gets it."""
-    return GUARD.permitted(lookup.result)
+    result = lookup.result
+    return _less_withheld(result) if result is not None and GUARD.withholding(result) else result
+
+
+@cached(LRUCache(4), lambda result: digest(result.attrs), Lock())
+def _less_withheld(result: xr.Dataset) -> xr.Dataset | None:
+    """Kept, since it is a copy."""
+    return GUARD.permitted(result)
 
 
 def certain(lookup: Lookup) -> xr.Dataset:

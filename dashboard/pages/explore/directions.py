@@ -114,8 +114,9 @@ class TraitsTab(ExploreTab):
             "rows",
             [examples],
             lambda: rankings.rows_along(self.view.store, pick(certain(examples))),
+            shared=(self.view.store, trait),
         )
-        note = f"{UNIT} Group them to see what goes with it. A very large store lists a sample."
+        note = f"{UNIT} Group them to see what goes with it. A large store lists a sample."
         table = Table(
             self,
             "rows",

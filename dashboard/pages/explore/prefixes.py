@@ -27,7 +27,7 @@ class PrefixesTab(ExploreTab):
         row, prefix = focus.get("row", ""), focus.get("prefix")
         if row.isdecimal() and len(row) < 12 and int(row) < store.n_rows:
             return self._row(examples, int(row))
-        if prefix is not None and "prefix_id" in store and prefix in store.labels("prefix"):
+        if prefix is not None and prefixes.has_prefix(store, prefix):
             return self._prefix(examples, prefix)
         self.unknown = [
             not_here(name, focus[name], "them all") for name in ("prefix", "row") if name in focus
@@ -43,6 +43,7 @@ class PrefixesTab(ExploreTab):
             "prefixes",
             [examples, jensen],
             lambda: prefixes.all_prefixes(store, permitted(examples), permitted(jensen)),
+            shared=store,
         )
         unit = "tokens" if "prefix_tokens" in store else "characters"
         note = (
@@ -50,7 +51,7 @@ class PrefixesTab(ExploreTab):
             f"{unit}. A group's means are weighted by scored rows."
         )
         return [
-            Scatter(self, "Where do they lie?", source, ["spread", "length"], ["gap", *ERRORS]),
+            Scatter(self, "Where do they lie?", source, ["spread", "length"], ERRORS),
             Selected(self, source),
             Table(
                 self,
@@ -73,7 +74,11 @@ class PrefixesTab(ExploreTab):
             ]
         )
         source = Source(
-            "row", "rows", [examples], lambda: prefixes.all_rows(store, permitted(examples))
+            "row",
+            "rows",
+            [examples],
+            lambda: prefixes.all_rows(store, permitted(examples)),
+            shared=store,
         )
         return [
             Scatter(self, "Where do they lie?", source, ["distance"], ERRORS),

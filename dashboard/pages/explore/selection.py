@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+from pandas.util import hash_pandas_object
 
 from core.drilldown.listing import Listing, between
 from core.drilldown.prefixes import as_row_filter
@@ -63,17 +64,18 @@ class Scatter(Part):
         view = self.tab.view
         selection = await asyncio.to_thread(self._source.selection, view)
         whole = selection.whole
-        numbers = {name: heading_of(name, whole) for name in whole.numbers}
+        varies = await asyncio.to_thread(whole.numbers)
+        numbers = {name: heading_of(name, whole) for name in varies}
         self.taken = {axis for axis in "xy" if view.focus.get(axis) in numbers}
         for axis, preferred in self._preferred.items():
-            varying = [name for name in preferred if name in numbers and whole.frame[name].std()]
+            varying = [name for name in preferred if varies.get(name)]
             wanted = [view.focus.get(axis, ""), *varying, *preferred, *numbers]
             self._axes[axis] = next(name for name in wanted if name in numbers)
         x, y = self._axes["x"], self._axes["y"]
-        shown = (await asyncio.to_thread(whole.thinned, x, y, MOST_POINTS)).frame
-        chosen = shown.index.isin(selection.chosen.frame.index)
-        made = [one.result.attrs for one in self.lookups if one.result is not None]
-        key = digest([made, view.store.name, x, y, chosen.tolist()])
+        points = await asyncio.to_thread(whole.thinned, x, y, MOST_POINTS)
+        shown, chosen = points.frame, selection.chosen.holds(points)
+        drawn = int(hash_pandas_object(shown[[self._source.noun, x, y]]).sum())
+        key = digest([self._source.version, drawn, x, y, chosen.tolist()])
         axes = [(x, numbers[x]), (y, numbers[y])]
         content = self._content(shown, chosen, axes)
         figure = await once(("scatter", key), _drawn, content) if len(shown) else None

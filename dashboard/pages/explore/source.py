@@ -1,8 +1,11 @@
 """A table's entries, and those of them that the view selects."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from threading import Lock
+
+from cachetools import LRUCache, cached
 
 from core.drilldown.listing import Listing
 from core.protocol.settings import RowFilter
@@ -10,6 +13,10 @@ from dashboard.pages.explore.words import conditions_in
 from dashboard.pages.lookup import Lookup
 from dashboard.view import View
 from data import Refusal
+from data.fingerprint import digest
+
+MOST_SHARED_LINES = 1_500_000
+MOST_SHARED = 16
 
 
 @dataclass(frozen=True)
@@ -21,33 +28,50 @@ class Selection:
     conditions: tuple[RowFilter, ...] | None
 
 
+def _room(listing: Listing) -> int:
+    return min(max(len(listing), MOST_SHARED_LINES // MOST_SHARED), MOST_SHARED_LINES)
+
+
+@cached(LRUCache(MOST_SHARED_LINES, _room), lambda key, make: key, Lock())
+def _once_for_all(key: Hashable, make: Callable[[], Listing]) -> Listing:
+    return make()
+
+
 class Source:
     """Makes its listing once for the cards that share it, and again when a result arrives.
 
-    `noun` and `plural` name an entry; the column `noun` holds the subject that it opens.
+    `noun` and `plural` name an entry; the column `noun` holds the subject that it opens. A long
+    listing is `shared` by all visitors: give what it depends on beside its results.
     """
 
     def __init__(
-        self, noun: str, plural: str, lookups: Sequence[Lookup], make: Callable[[], Listing]
+        self,
+        noun: str,
+        plural: str,
+        lookups: Sequence[Lookup],
+        make: Callable[[], Listing],
+        shared: Hashable = None,
     ) -> None:
         self.noun, self.plural, self.lookups, self._make = noun, plural, lookups, make
+        self._shared = shared
         self._made: tuple[list[int], Listing] | None = None
-        self._selected: tuple[tuple[object, ...], Selection] | None = None
+
+    @property
+    def version(self) -> str:
+        """Changes with its results."""
+        return digest([None if one.result is None else one.result.attrs for one in self.lookups])
 
     @property
     def whole(self) -> Listing:
         results = [id(one.result) for one in self.lookups]
         if self._made is None or self._made[0] != results:
-            self._made = results, self._make()
+            key = self._shared, self.noun, self.version
+            self._made = results, _once_for_all(key, self._make) if self._shared else self._make()
         return self._made[1]
 
     def selection(self, view: View) -> Selection:
         whole, words = self.whole, view.focus.get("search", "")
-        key = (id(whole), words, view.focus.get("only"))
-        if self._selected is None or self._selected[0] != key:
-            met, conditions = whole, None
-            with suppress(Refusal):  # the tab gives notice of it
-                met = whole.where((given := conditions_in(view.focus, "only")) or ())
-                conditions = given
-            self._selected = key, Selection(whole, met.searched(words), conditions)
-        return self._selected[1]
+        with suppress(Refusal):  # the tab gives notice of it
+            conditions = conditions_in(view.focus, "only")
+            return Selection(whole, whole.selected(conditions or (), words), conditions)
+        return Selection(whole, whole.selected((), words), None)

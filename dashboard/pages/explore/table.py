@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from core.drilldown.listing import COUNT, Listing
 from core.protocol.settings import RowFilter
 from dashboard.export.spreadsheet import csv_bytes
@@ -60,9 +62,9 @@ class Table(Part):
         if (group := view.focus.get("group", "")) in whole.metadata:
             listing, groups = listing.grouped(group)
             self.taken.add("group")
-        listing, order = self._sorted(listing, view)
+        order = self._order_of(listing, view)
         start, paging = self._paged(len(listing), view)
-        lines = listing.frame.iloc[start : start + PAGE_LINES]
+        lines = _sorted(listing, order, slice(start, start + PAGE_LINES))
         columns = self._columns(listing, bool(groups))
         first = group if groups is not None else self.source.noun
         head = [self._header(view, name, order) for name in [first, *columns]]
@@ -72,7 +74,9 @@ class Table(Part):
             else self._group(view, line, [first, *columns], conditions, groups[at])
             for at, line in zip(lines.index, lines.to_dict("records"), strict=True)
         ]
-        download = self.button("Download CSV", lambda: asyncio.to_thread(self._file, listing))
+        download = self.button(
+            "Download CSV", lambda: asyncio.to_thread(self._file, listing, order)
+        )
         grid = tag("table", tag("thead", tag("tr", *head)), tag("tbody", *body))
         return joined(
             [
@@ -93,12 +97,12 @@ class Table(Part):
         ]
         return joined(offers)
 
-    def _sorted(self, listing: Listing, view: View) -> tuple[Listing, str]:
+    def _order_of(self, listing: Listing, view: View) -> str:
         for order in (given := view.focus.get("sort", ""), *self._order):
-            if (column := order.removeprefix("-")) in listing.frame:
+            if order.removeprefix("-") in listing.frame:
                 self.taken |= {"sort"} if order == given else set()
-                return listing.sorted(column, falling=order != column), order
-        return listing, ""
+                return order
+        return ""
 
     def _paged(self, count: int, view: View) -> tuple[int, Markup | None]:
         last, given = max(1, -(-count // PAGE_LINES)), view.focus.get("page", "")
@@ -125,7 +129,7 @@ class Table(Part):
         telling = [
             name
             for name, variable in listing.metadata.items()
-            if variable is None or (variable != AS_LENGTH and whole.varies(name))
+            if variable is None or (variable != AS_LENGTH and name in whole.telling())
         ]
         return [*nearest, *measures, *telling[:MOST_METADATA_SHOWN]]
 
@@ -198,13 +202,19 @@ class Table(Part):
         among = f"{count:,} of " if count < len(source.whole) else ""
         return tag("span.count", among, counted(len(source.whole), source.noun, source.plural))
 
-    def _file(self, listing: Listing) -> tuple[str, bytes]:
+    def _file(self, listing: Listing, order: str) -> tuple[str, bytes]:
         if len(listing) > MOST_DOWNLOADED:
             raise Refusal(
                 f"A download holds at most {MOST_DOWNLOADED:,} lines. Select fewer, or read the "
                 "result in Python as its provenance shows."
             )
-        return f"{self.name.removesuffix('.wide')}.csv", csv_bytes(listing.frame)
+        return f"{self.name.removesuffix('.wide')}.csv", csv_bytes(_sorted(listing, order))
+
+
+def _sorted(listing: Listing, order: str, lines: slice = slice(None)) -> pd.DataFrame:
+    if not order:
+        return listing.frame.iloc[lines]
+    return listing.sorted(order.removeprefix("-"), order.startswith("-"), lines)
 
 
 def _link(label: str, view: View) -> Markup:

@@ -8,6 +8,7 @@ import numpy as np
 
 from core.drilldown import entries, prefixes
 from core.protocol.settings import RowFilter
+from core.reads.foundation.examples import MOST_CANDIDATES
 from dashboard.figures import counted, literal, name_of, number
 from dashboard.pages.explore import cells
 from dashboard.pages.explore.base import ExploreTab, Part, certain, permitted
@@ -108,6 +109,8 @@ class NearestAnswers(Part):
             heading = tag("h4", name_of(error["arm"]), tag("span", f"error {number(error, 3)}"))
             parts.append(tag("div", heading, tag("ol.nearest", *lines)))
         among = counted(examples["n_candidates"], "scored answer")
+        if examples["n_candidates"] == MOST_CANDIDATES:
+            among = f"its own and a sample of {among}"
         return joined(
             [
                 tag("p.note.lead", f"Nearest first, among {among}."),
