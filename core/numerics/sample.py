@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from core.numerics.device import Array, namespace
-from core.numerics.table import Table, rows_of, spans
+from core.numerics.table import rows_of, spans
 
 # A fit to in-sample residuals comes out too small, and may be enlarged by up to this factor.
 LARGEST_SCALE = 3.0
@@ -16,11 +16,11 @@ LARGEST_SCALE = 3.0
 class Sample:
     """Distinct `inputs` (n, k), the mean `targets` (n, m) of each, and their `weights` (n,).
 
-    Indexing gives a sample of arrays, where this one may have tables.
+    The first two may each be a `Table`. Indexing then gives a sample of arrays.
     """
 
-    inputs: Array | Table
-    targets: Array | Table
+    inputs: Array
+    targets: Array
     weights: Array
 
     def __len__(self) -> int:
