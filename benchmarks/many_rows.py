@@ -18,6 +18,7 @@ from benchmarks.reads import report
 from data import write_store
 
 CHUNK_ROWS = 2048
+TRAITS = 4
 # The share of the answers' variance that the context fixes.
 PLANTED_R2 = 0.8
 
@@ -37,7 +38,9 @@ def single_turns(n_rows: int, dim: int) -> xr.Dataset:
     answer = signal * (PLANTED_R2**0.5 * signs) + (1 - PLANTED_R2) ** 0.5 * noise
     dims = ("layer", "row", "dim")
     states = {"context": (dims, signal.astype("f2")), "answer": (dims, answer.astype("f2"))}
-    return xr.Dataset(states, {"layer": [14]}, {"synthetic": 1})
+    traits = ("layer", "trait", "dim"), np.eye(TRAITS, dim, dtype="f4")[None]
+    labels = {"layer": [14], "trait": [f"trait {n}" for n in range(TRAITS)]}
+    return xr.Dataset(states | {"traits": traits}, labels, {"synthetic": 1})
 
 
 def main() -> None:

@@ -36,7 +36,7 @@ def baseline_r2(study: Study, arm: str) -> tuple[np.ndarray, np.ndarray]:
                 sums[at] += squared_norms(missed if basis is None else missed @ basis).sum()
         return sums
 
-    sse = sum(study.map(squared_errors, range(len(fits))))
+    sse = np.sum(list(study.map(squared_errors, range(len(fits)))), axis=0)
     *at_others, identity = r_squared(sse, errors.sst.sum())
     at = dict(zip(others, at_others, strict=True))
     r2_at = np.array([at.get(factor, errors.r2) for factor in PENALTY_FACTORS])

@@ -21,12 +21,14 @@ SHARE_ROWS_PER_DIM = 16
 MOST_SHARES = 24
 
 
-def _fits_distinct(study: Study, inputs: Inputs, trains: tuple[np.ndarray, ...]) -> bool:
-    """Whether the inputs are so few, or repeat so often, that each is best taken once."""
+def _few_inputs(study: Study, inputs: Inputs, trains: tuple[np.ndarray, ...]) -> np.ndarray | None:
+    """A row for each distinct input, if they are so few, or repeat so often, that each is best
+    taken once."""
     rows = np.unique(np.concatenate(trains))
-    distinct = len(np.unique(inputs.entry[rows]))
-    few = distinct < max(inputs.dim, len(rows) / 2)
-    return few and distinct * inputs.dim * 8 * (len(trains) + 4) <= memory_budget() / 2
+    distinct, _ = inputs.distinct(rows)
+    few = len(distinct) < max(inputs.dim, len(rows) / 2)
+    fit = len(distinct) * inputs.dim * 8 * (len(trains) + 4) <= memory_budget() / 2
+    return distinct if few and fit else None
 
 
 def _paired(inputs: Inputs, answers: States, rows: np.ndarray) -> Moments:
@@ -42,10 +44,9 @@ def decompositions(
 ) -> list[Callable[[], Ridge]]:
     """Per training set, a function that gives, once, the fit from which every penalty follows."""
     answers = study.answers
-    if not _fits_distinct(study, inputs, trains):
+    if (distinct := _few_inputs(study, inputs, trains)) is None:
         moments = training_moments(study, trains, partial(_paired, inputs, answers))
         return [partial(_from_moments, own) for own in moments]
-    distinct, _ = inputs.distinct(np.unique(np.concatenate(trains)))
     codes = np.searchsorted(inputs.entry[distinct], inputs.entry)
     parts, makeup = disjoint_parts(trains)
 
@@ -72,7 +73,7 @@ def _shares(study: Study, arm: str, whole: bool) -> list[tuple[int, int, int]]:
     if arm != "context" or is_held(shape, study.device) or not (whole or study.can_split):
         return []
     trains = split_of(study, whole).train
-    if _fits_distinct(study, study.inputs(arm), trains) or not sums_fit(study, trains):
+    if _few_inputs(study, study.inputs(arm), trains) is not None or not sums_fit(study, trains):
         return []
     step = max(SHARE_ROWS_PER_DIM * shape[1], shape[0] // MOST_SHARES)
     return [

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from core.numerics.device import Array, add_by, squared_norms, to_numpy
+from core.numerics.ratios import ratio
 from core.protocol import groups
 from core.protocol.fits import answer_bases
 from core.protocol.intervals import Bootstrap
@@ -23,7 +24,7 @@ RETRIEVAL_RANKS = (1, 5, 10)
 
 def r_squared(sse: np.ndarray, sst: np.ndarray) -> np.ndarray:
     """1 - SSE/SST, and NaN where there is no variance."""
-    return 1 - sse / np.where(sst > 0, sst, np.nan)
+    return 1 - ratio(sse, sst)
 
 
 def rounding_variance(study: Study, name: str, total: float) -> float:

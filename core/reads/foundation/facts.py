@@ -10,6 +10,7 @@ import xarray as xr
 from core.numerics.device import Array, add_by, to_numpy
 from core.numerics.effects import Crossing
 from core.numerics.moments import Moments, column_mean, spectrum_of
+from core.numerics.ratios import ratio
 from core.protocol import folds, groups
 from core.protocol.agreement import (
     central_range,
@@ -145,13 +146,13 @@ def _prefix_effects(study: Study, arm: str, prefix: np.ndarray) -> np.ndarray | 
 
 def _slope(pairs: Callable[[], Iterable[Array]], bootstrap: Bootstrap) -> xr.Dataset:
     """`pairs` gives, block by block, one entry for each that the bootstrap resamples."""
-    counts, means = zip(*((len(pair), column_mean(pair)) for pair in pairs()), strict=True)
-    centre = sum(n * mean for n, mean in zip(counts, means, strict=True)) / sum(counts)
+    parts = [(len(pair), column_mean(pair)) for pair in pairs()]
+    centre: Array = sum(n * mean for n, mean in parts) / sum(n for n, _ in parts)
     centred, dim = (pair - centre for pair in pairs()), len(centre) // 2
     products = np.hstack([row_products(pair[:, :dim], pair[:, dim:]) for pair in centred])
 
     def slope(sums: np.ndarray) -> np.ndarray:
-        return sums[0] / np.where(sums[2] > 0, sums[2], np.nan)
+        return ratio(sums[0], sums[2])
 
     return xr.Dataset(
         {

@@ -7,6 +7,7 @@ import xarray as xr
 
 from core.numerics.device import Array, squared_norms, to_numpy
 from core.numerics.eigen import conjugates
+from core.numerics.ratios import ratio
 from core.numerics.ridge import Ridge
 from core.protocol.bags import Factored, bagged_interval
 from core.protocol.fits import answer_basis, coordinates, fitted_ridge
@@ -50,7 +51,7 @@ def mode_residuals(study: Study, arm: str) -> Pieces:
         per_fold = study.map(lambda fold: _fold_sums(study, arm, modes, fold, fits[fold]), folds)
         sums = np.sum(list(per_fold), axis=0)
     errors, inputs, answers = sums + sums[:, conjugates(modes.values)]
-    yield "residual", np.sqrt(errors / np.where(inputs > 0, inputs, np.nan))
+    yield "residual", np.sqrt(ratio(errors, inputs))
     yield "r2", r_squared(errors, answers)
 
 
