@@ -83,10 +83,13 @@ def _sweep_reading(result: xr.Dataset) -> str:
         )
     how = "modulates" if at["gain_interval"].sel(bound="low") > 0 else "may modulate"
     closed = f"{_share(mlp)} of what an MLP gains" if sure else "where an MLP shows no sure gain"
+    if mlp["share_closed"] > 1:
+        closed = f"more than an MLP gains ({number(mlp['reference_gain'], 3)})"
+    live = max(1, round(float(at["live_channels"])))  # the rank is only their cap
     steady, places = int(_steady(result).sum()), _places(at["gain"])
-    recur = "" if steady == at["rank"] else f" ({steady or 'none'} steady across folds)"
+    recur = "" if steady >= live else f" ({steady or 'none'} steady across folds)"
     return (
-        f"The query {how} the prefix through {counted(at['rank'], 'channel')}{recur}: held-out R² "
+        f"The query {how} the prefix through {counted(live, 'channel')}{recur}: held-out R² "
         f"rises from {number(additive, 3)} by {number(at['gain'], places)} "
         f"({span(at['gain_interval'], places)}), {closed}."
     )

@@ -93,6 +93,17 @@ def test_the_maps_card_plots_and_says_the_results_own_numbers(planted_results):
     assert f"R² is {result['r2'].values[0]:.2f} for context" in content.reading()
 
 
+def test_bilinear_counts_the_channels_that_its_fits_keep_and_not_their_cap(planted_results):
+    result = planted_results["bilinear"]
+    capped = result.assign(
+        selected_rank=result["rank"].max(),
+        live_channels=xr.full_like(result["live_channels"], 2.8),
+        share_closed=xr.full_like(result["share_closed"], 1.2),
+    )
+    reading = cards()["bilinear"].of(capped).reading()
+    assert "through 3 channels" in reading and "more than an MLP gains" in reading
+
+
 def test_a_failed_arm_is_withheld_and_the_card_says_why():
     content = PLAIN.of(made(failed("prefix_end")))
     assert content.reading() == "context and bare_query"

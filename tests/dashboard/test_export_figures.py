@@ -86,7 +86,7 @@ def exhibit_of(planted_results):
 
 def values_of(exhibit):
     (content,) = exhibit.values_file().values()
-    return pd.read_csv(io.BytesIO(content))
+    return pd.read_csv(io.BytesIO(content), engine="pyarrow")  # pandas' own loses a digit
 
 
 def assert_legible(exhibit):
