@@ -27,6 +27,9 @@ T = TypeVar("T")
 Arrays = Mapping[str, np.ndarray]
 KEY = re.compile(r"[^.].*-[0-9a-f]{32}")
 OWNER = ".owner"
+CACHE_BYTES = 20e9
+# A very long store's states and predictions are needed together, and must not evict each other.
+LARGEST_FITS_HELD = 3
 log = logging.getLogger(__name__)
 
 
@@ -161,7 +164,9 @@ class Bank:
             if KEY.fullmatch(path.name):
                 staging.sweep(path)
         fits, now = self.cached_fits(), time.time()
-        excess = sum(fit.size for fit in fits) - gigabytes("EPS_CACHE_GB", 20e9)
+        sizes = [fit.size for fit in fits]
+        cap = max(CACHE_BYTES, LARGEST_FITS_HELD * max(sizes, default=0))
+        excess = sum(sizes) - gigabytes("EPS_CACHE_GB", cap)
         for fit in sorted(fits, key=lambda fit: fit.size * (fit.used - now)):
             if excess > 0 and Path(fit.folder).name != keep and staging.discard(Path(fit.folder)):
                 excess -= fit.size

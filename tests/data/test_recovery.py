@@ -180,3 +180,11 @@ def test_the_fault_benchmark_can_fail(tmp_path, monkeypatch):
     monkeypatch.setattr("data.store.Store.verify", lambda *arguments: None)
     outcomes = faults.damages(3, 0, tmp_path, np.random.default_rng(0))
     assert "UNNOTICED" in [outcome for _, outcome in outcomes]
+
+
+def test_by_default_the_cache_has_room_for_a_few_fits_of_any_size(tmp_path, monkeypatch):
+    monkeypatch.setattr("data.bank.CACHE_BYTES", 1000)
+    bank = Bank(tmp_path)
+    for number in range(5):
+        bank.save_arrays(key("abcde"[number]), [("x", np.zeros(10_000))])
+        assert len(bank.cached_fits()) == min(number + 1, 3)
