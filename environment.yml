@@ -11,9 +11,9 @@ dependencies:
   - cryptography>=43
   - dask-core>=2025.9
   - distributed>=2025.9
-  - fsspec>=2025.9
+  - fsspec>=2026.9
   - holoviews>=1.22,<2
-  - jinja2>=3.1
+  - jinja2>=3.1.6
   - linkify-it-py>=2,<3
   - matplotlib-base>=3.11
   - numpy>=2.2,<3
@@ -24,13 +24,13 @@ dependencies:
   - pyarrow>=18
   - pydantic>=2.10,<3
   - rich>=13
-  - s3fs>=2025.9
+  - s3fs>=2026.9
   - safetensors>=0.8
   - scipy>=1.17
   - threadpoolctl>=3.5
   - pytorch>=2.10
   - tornado>=6.4
-  - xarray>=2025.10
+  - xarray>=2026.1
   - python-xxhash>=3.5
   - zarr>=3.1.3,<4
   - pip
