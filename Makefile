@@ -1,20 +1,29 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := build/lowest
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+PYTEST := pytest -q -n auto --maxprocesses 4 --dist loadgroup
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run test lint demo bench pins chromium latex
+.PHONY: run test lint lowest demo bench pins chromium latex
 
 run: .venv/.installed  ## serve the dashboard; pass options as ARGS="my.zarr --port 5007"
 	$(BIN)/eps serve $(ARGS)
 
 test: lint chromium latex  ## every check; one process per core, with one thread each
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+	$(ONE_THREAD) $(BIN)/$(PYTEST) $(ARGS)
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lowest: chromium latex  ## the tests, on the lowest version that pyproject.toml allows of each dependency
+	$(PYTHON) -m venv $(LOWEST)
+	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > $(LOWEST)/pins.txt
+	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/pins.txt --editable '.[test]'
+	$(ONE_THREAD) $(LOWEST)/bin/$(PYTEST) $(ARGS)
 
 demo: .venv/.installed  ## capture the demo store again from its corpus
 	$(BIN)/python scripts/build_demo.py
