@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
@@ -46,6 +47,26 @@ def test_one_planted_trait_of_each_kind_is_named(store):
     assert {gate.status for gate in core.gates_of(result) if gate.name == "Arms compared"} == {
         "pass"
     }
+
+
+@pytest.mark.parametrize(
+    ("context", "prefix_end", "verdict"),
+    [
+        ((0.3, -0.1), (0.0, -0.1), "inconclusive"),
+        ((0.01, -0.1), (0.0, -0.1), "spontaneous"),
+        ((0.5, 0.4), (0.4, -0.1), "inconclusive"),
+        ((0.5, 0.4), (0.1, -0.1), "query-gated"),
+    ],
+)
+def test_a_wide_interval_is_no_sign_that_a_trait_is_not_predicted(context, prefix_end, verdict):
+    r2, low = np.transpose([context, prefix_end])[..., None]
+    variables = {
+        "r2": (("arm", "trait"), r2),
+        "r2_interval": (("arm", "trait", "bound"), np.stack([low, r2 + 0.2], axis=-1)),
+        "ceiling": ("trait", [0.8]),
+    }
+    found = xr.Dataset(variables, {"arm": ["context", "prefix_end"], "bound": ["low", "high"]})
+    assert trait_r2.with_verdicts(found, [])["verdict"].item() == verdict
 
 
 def test_every_grain_equals_scikit_learn(store, dataset, monkeypatch):

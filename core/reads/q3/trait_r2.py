@@ -185,13 +185,15 @@ def with_verdicts(result: xr.Dataset, gates: list[Gate]) -> xr.Dataset:
     deciding, ceiling = {"arm": ["context", "prefix_end"]}, result["ceiling"].values
     context, early = result["r2"].reindex(deciding).values
     by_context, by_prefix = predicts.reindex(deciding, fill_value=False).values
-    enough = THRESHOLDS["pre_query_share_of_context"] * context
+    least, enough = THRESHOLDS["least_r2"], THRESHOLDS["pre_query_share_of_context"] * context
     rules = [
         (np.isnan(context), "inconclusive"),
         (by_prefix & (early >= enough), "pre-query"),
+        (early >= np.maximum(enough, least), "inconclusive"),  # unshown, but not ruled out
         (by_context, "query-gated" if "prefix_end" in result["arm"] else "inconclusive"),
         (np.isnan(ceiling), "inconclusive"),
         (ceiling < THRESHOLDS["least_ceiling"], "noise-limited"),
+        (context >= least, "inconclusive"),
     ]
     verdicts = np.select([rule for rule, _ in rules], [name for _, name in rules], "spontaneous")
     shown = result["ceiling"].dims, [_shown(verdict, gates) for verdict in verdicts.tolist()]
