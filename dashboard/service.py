@@ -14,6 +14,7 @@ from functools import lru_cache
 from typing import Any
 
 import xarray as xr
+from cachetools import LRUCache
 
 from core.jobs.estimate import Estimate, estimate
 from core.jobs.job import Job
@@ -32,6 +33,7 @@ MOST_HELD_BYTES = 256 * 2**20
 BY_ROW = ("examples", "trait-examples", "scores")
 UNSHOWN_DIMS = ("row", "dim_in")
 MOST_REMEMBERED = 4096
+MOST_OUTDATED = 8
 # A store of many files is slow to check for edits, so that takes at most this share of the time.
 CHECKING_SHARE = 0.05
 
@@ -58,6 +60,7 @@ class Service:
         self._request = lru_cache(MOST_REMEMBERED)(self._checked_request)
         self._estimate = lru_cache(MOST_REMEMBERED)(self._estimate_now)
         self._held: OrderedDict[Request, xr.Dataset] = OrderedDict()
+        self._outdated: LRUCache[Any, xr.Dataset] = LRUCache(MOST_OUTDATED)  # by request and epoch
         self._looks: dict[Request, Job] = {}
         self._visits = itertools.count(1)
         self._lock = threading.Lock()
@@ -89,6 +92,7 @@ class Service:
             reopened.name = store
             with self._lock:
                 self._held.clear()
+                self._outdated.clear()
                 self._looks.clear()
                 self._absent.clear()
                 self._request.cache_clear()  # which would keep the old store, and all its texts
@@ -108,6 +112,9 @@ class Service:
         study, epoch = self._study(request), self.epoch
         if self._absent.get(request) in ((epoch, look), (epoch, True)):
             return None
+        with self._lock:
+            if (result := self._outdated.get((request, epoch))) is not None:
+                return result
         if (result := request.read.find(study)) is None:
             if len(self._absent) >= MOST_REMEMBERED:
                 self._absent.clear()
@@ -118,7 +125,10 @@ class Service:
             return None
         if request.read_name not in BY_ROW:
             result = result.drop_dims(UNSHOWN_DIMS, errors="ignore")
-        if not result.attrs["out_of_date"]:
+        if result.attrs["out_of_date"]:
+            with self._lock:
+                self._outdated[request, epoch] = result
+        else:
             self._hold(request, result)
         return result
 

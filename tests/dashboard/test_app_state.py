@@ -142,6 +142,20 @@ def test_a_store_edited_in_place_shows_no_stale_result(tmp_path):
     assert service.find(request) is None
 
 
+def test_an_outdated_result_is_read_once_and_replaced_when_it_is_computed(
+    bare_store, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("core.protocol.steps.ENGINE_VERSION", 0)
+        core.compute(bare_store, "audit", results=tmp_path)
+    service = Service([str(bare_store)], results=tmp_path)
+    request = service.request(bare_store.name, "audit")
+    old = service.find(request)
+    assert old.attrs["out_of_date"] and service.find(request) is old
+    core.compute(bare_store, "audit", results=tmp_path)
+    assert not service.find(request).attrs["out_of_date"]
+
+
 def test_a_failing_card_shows_its_error_and_spares_the_next(planted_results):
     def broken(result):
         raise KeyError("<r2>")
