@@ -82,7 +82,7 @@ def _verdicts_table(result: xr.Dataset) -> pd.DataFrame:
         "query-gated": "Context predicts it: R² of {least_r2} or more, with an interval above 0",
         "spontaneous": "Not predicted, with a noise ceiling of {least_ceiling} or more",
         "noise-limited": "Not predicted, with a noise ceiling below {least_ceiling}",
-        "inconclusive": "The arm, the draws or the number of groups that would decide it is lacking",
+        "inconclusive": "The arm, draws or groups that would decide it are lacking",
         "withheld": "The arm that it rests on failed a gate",
     }
     verdicts = result["verdict"].to_series()
