@@ -37,7 +37,7 @@ LEAST_AGREEMENT = 0.9
 MOST_POINTS = 200
 SIDES = {"to_trait": "What it writes on each trait", "from_trait": "What each trait writes on it"}
 UNDECIDED = {
-    "inconclusive": "The store lacks the arm or the draws that would give it a verdict",
+    "inconclusive": "The store lacks the arm, draws or groups that would give it a verdict",
     "withheld": "Its verdict is withheld, since the arm that it rests on failed a gate",
 }
 
