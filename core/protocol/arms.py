@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from core.numerics.device import Array, namespace
+from core.protocol.groups import occurring
 from core.protocol.settings import ARMS, STITCH
 from core.protocol.states import States
 from data import Store
@@ -74,4 +75,4 @@ class Inputs:
         return rows[first], inverse
 
     def n_distinct(self, rows: np.ndarray) -> int:
-        return len(np.unique(self.content[rows]))
+        return len(occurring(self.content[rows]))

@@ -13,6 +13,7 @@ from core.numerics.lapack import solve
 from core.numerics.ridge import Ridge
 from core.protocol.fits import answer_basis, coordinates, fitted_ridge, whole_fit
 from core.protocol.folds import oversized
+from core.protocol.groups import occurring
 from core.protocol.imported import OWN_UNIT
 from core.protocol.intervals import LEVEL
 from core.protocol.states import States, batches
@@ -62,7 +63,7 @@ def row_weights(study: Study, arm: str) -> Iterator[np.ndarray]:
     strata = []
     for unit, codes in units.items():
         large = oversized(codes[rows.fit], n_folds)
-        large &= len(np.unique(codes[rows.fit][~large])) >= n_folds
+        large &= len(occurring(codes[rows.fit][~large])) >= n_folds
         strata += [(~large, codes[rows.fit]), (large, within[unit][rows.fit])]
     for _ in range(n_bags(study)):
         weights = np.ones(len(rows.fit))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from operator import methodcaller
 
@@ -18,7 +19,7 @@ from core.protocol.nulls import shuffled_rows
 from core.protocol.per_fold import PerFold, fold_pieces, split_of
 from core.protocol.predictions import applied, held_out, scored
 from core.protocol.scores import HeldOut, r_squared
-from core.protocol.states import States, batch_size, batches
+from core.protocol.states import States, batch_size, batches, memory_budget
 from core.protocol.steps import Pieces, Task, shared_fit
 from core.protocol.study import Study
 
@@ -84,12 +85,21 @@ def _scoring_tasks(study: Study, arm: str, _: int) -> list[Task]:
 def scored_channels(study: Study, arm: str, draws: int) -> Pieces:
     """`r2` (components,), and `null` (draws, leading components)."""
     yield "r2", component_r2(held_out(study, arm), channels_of(study, arm))
-    folds, sources = reduced_folds(study, arm), shuffled_rows(study, arm, draws)
+    per_fold = 3 * study.store.n_rows * NULL_COMPONENTS * np.dtype(study.device.precision).itemsize
+    folds, step = range(len(study.split)), max(1, memory_budget() // 3 // per_fold)
+    runs = (reduced_folds(study, arm, folds[start : start + step]) for start in folds[::step])
+    yield "null", r_squared(*np.sum(list(map(partial(_null_errors, arm, draws), runs)), axis=0))
+
+
+def _null_errors(arm: str, draws: int, folds: list["ReducedFold"]) -> np.ndarray:
+    """(SSE and SST, draws, k), summed over these folds. Every fold meets the same shuffles."""
+    study, parts = folds[0].study, []
+    sources = shuffled_rows(study, arm, draws)
     at_once = int(np.clip(batch_size(NULL_COMPONENTS) // study.store.n_rows, 1, DRAWS_AT_ONCE))
     for _ in study.each(range(0, draws, at_once)):
         source = np.stack(list(islice(sources, at_once)))
-        errors = list(study.map(methodcaller("errors", source), folds))
-        yield "null", r_squared(*np.sum(errors, axis=0))
+        parts.append(np.sum(list(study.map(methodcaller("errors", source), folds)), axis=0))
+    return np.concatenate(parts, axis=1)
 
 
 @shared_fit(
@@ -140,11 +150,11 @@ class ReducedFold:
         return (self.study.device.put(weights) @ self.answers)[:, None]
 
 
-def reduced_folds(study: Study, arm: str) -> list[ReducedFold]:
-    """One pass over the inputs and one over the answers serve all the folds."""
+def reduced_folds(study: Study, arm: str, folds: Sequence[int]) -> list[ReducedFold]:
+    """One pass over the inputs and one over the answers serve all of these folds."""
     xp, inputs = study.device.xp, study.inputs(arm)
-    fits, channels = ridge_fits(study, arm), channels_of(study, arm)
-    leading = [found.top(min(common_count(channels), NULL_COMPONENTS)) for found in channels]
+    fits, channels = [ridge_fits(study, arm)[fold] for fold in folds], channels_of(study, arm)
+    leading = [channels[fold].top(min(common_count(channels), NULL_COMPONENTS)) for fold in folds]
     filters = [own.filters(fit) for own, fit in zip(leading, fits, strict=True)]
     offsets = [fit.mean_x @ own for own, fit in zip(filters, fits, strict=True)]
     distinct, inverse = inputs.distinct(np.arange(study.store.n_rows))
@@ -164,4 +174,4 @@ def reduced_folds(study: Study, arm: str) -> list[ReducedFold]:
     )
     x = [(x.pop(0) - offset)[place] for offset in offsets]
     y = along(np.arange(study.store.n_rows), study.answers, [own.directions for own in leading])
-    return [ReducedFold(study, fold, *pair) for fold, pair in enumerate(zip(x, y, strict=True))]
+    return [ReducedFold(study, *parts) for parts in zip(folds, x, y, strict=True)]

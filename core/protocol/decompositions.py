@@ -10,6 +10,7 @@ from core.numerics.moments import Moments
 from core.numerics.ridge import Ridge, ridge_from_distinct, ridge_from_moments
 from core.protocol.arms import Inputs
 from core.protocol.folds import disjoint_parts
+from core.protocol.groups import occurring
 from core.protocol.per_fold import PerFold, pieces_of, split_of
 from core.protocol.row_pass import gathered, summed, sums_fit, training_moments
 from core.protocol.states import States, is_held, memory_budget
@@ -24,7 +25,7 @@ MOST_SHARES = 24
 def _few_inputs(study: Study, inputs: Inputs, trains: tuple[np.ndarray, ...]) -> np.ndarray | None:
     """A row for each distinct input, if they are so few, or repeat so often, that each is best
     taken once."""
-    rows = np.unique(np.concatenate(trains))
+    rows = occurring(np.concatenate(trains))
     distinct, _ = inputs.distinct(rows)
     few = len(distinct) < max(inputs.dim, len(rows) / 2)
     fit = len(distinct) * inputs.dim * 8 * (len(trains) + 4) <= memory_budget() / 2
@@ -51,7 +52,7 @@ def decompositions(
     parts, makeup = disjoint_parts(trains)
 
     def summed_by_input(part: np.ndarray) -> tuple[np.ndarray, Array]:
-        present = np.unique(codes[part])
+        present = occurring(codes[part])
         return present, answers.sum_by(part, np.searchsorted(present, codes), len(present))
 
     sums = list(study.map(summed_by_input, parts))

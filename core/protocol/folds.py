@@ -1,7 +1,7 @@
 """Splits of the fit rows into training and held-out rows, by whole groups."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 
@@ -160,12 +160,9 @@ def holdouts(
     holdable = ~np.any([oversized(unit, max(2, n_folds - 1)) for unit in codes], axis=0)
     _, first = np.unique(cell, return_index=True)
     candidates = rng.permutation(first[holdable[first]] if holdable.any() else first)
-    rows_of = [dict(zip(np.unique(unit), groups.members(unit), strict=True)) for unit in codes]
-    chosen, n_removed = [], 0
+    chosen, n_removed, members = [], 0, [_members_of(unit) for unit in codes]
     for row in candidates if len(codes) == 1 else candidates[:MOST_PAIR_HOLDOUTS]:
-        removed = reduce(
-            np.union1d, (of[unit[row]] for of, unit in zip(rows_of, codes, strict=True))
-        )
+        removed = reduce(np.union1d, (of(row) for of in members))
         if len(removed) < len(train):
             chosen.append(Holdout(removed, cell[removed] == cell[row]))
             n_removed += len(removed)
@@ -177,3 +174,9 @@ def holdouts(
     return train[involved], [
         Holdout(np.searchsorted(involved, removed), scored) for removed, scored in chosen
     ]
+
+
+def _members_of(codes: np.ndarray) -> Callable[[int], np.ndarray]:
+    """From a position to all that share its code."""
+    order, edges = np.argsort(codes, kind="stable"), np.r_[0, np.cumsum(np.bincount(codes))]
+    return lambda at: order[edges[codes[at]] : edges[codes[at] + 1]]

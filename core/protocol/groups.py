@@ -95,6 +95,11 @@ def pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.unique(first * (int(second.max()) + 1) + second, return_inverse=True)[1]
 
 
+def occurring(codes: np.ndarray) -> np.ndarray:
+    """`np.unique` of codes or positions, by counting, which on a million is many times as fast."""
+    return np.flatnonzero(np.bincount(codes))
+
+
 def members(codes: np.ndarray) -> list[np.ndarray]:
     """The positions that hold each code that occurs, by rising code."""
     order = np.argsort(codes, kind="stable")

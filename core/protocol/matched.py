@@ -9,6 +9,7 @@ from core.numerics.moments import Components, Moments, column_mean, spectrum_of
 from core.numerics.ridge import Ridge
 from core.protocol.decompositions import decompositions
 from core.protocol.fits import answer_basis, ridge_fits
+from core.protocol.groups import occurring
 from core.protocol.per_fold import split_of
 from core.protocol.row_pass import summed
 from core.protocol.study import Study
@@ -38,7 +39,7 @@ class Matched:
         """Refit a fold on the training rows of `size` of its distinct inputs, drawn at random."""
         inputs, train = study.inputs(arm), split_of(study, whole).train[fold]
         codes = inputs.content[train]
-        chosen = study.rng("matched", arm, fold, cut).permutation(np.unique(codes))[:size]
+        chosen = study.rng("matched", arm, fold, cut).permutation(occurring(codes))[:size]
         rows = train[np.isin(codes, chosen)]
         fit, basis = decompositions(study, inputs, (rows,))[0](), answer_basis(study, fold, whole)
         fit = fit if basis is None else fit.within(basis)

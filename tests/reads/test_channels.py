@@ -47,7 +47,9 @@ def test_the_null_computes_the_observed_value_when_nothing_is_shuffled(rank_thre
     request = Request.of(rank_three, "channels", **FAST)
     study = request.study().unseen("context")
     unshuffled = np.arange(rank_three.n_rows)[None]
-    errors = sum(fold.errors(unshuffled) for fold in reduced_folds(study, "context"))
+    errors = sum(
+        fold.errors(unshuffled) for fold in reduced_folds(study, "context", range(len(study.split)))
+    )
     observed = request.compute()["channel_r2"].sel(arm="context")
     np.testing.assert_allclose(r_squared(*errors)[0], observed, atol=1e-8)
 

@@ -79,15 +79,15 @@ def _duplicates(study: Study) -> dict[str, Any]:
     fit, totals, distinct = study.rows.fit, {}, {}
     content = [study.groups(table, "content")[fit] for table in _tables(study)]
     for table, codes in zip(_tables(study), content, strict=True):
-        totals[f"{table} ids"] = len(np.unique(study.store.entries(table)[fit]))
-        distinct[f"{table} ids"] = len(np.unique(codes))
+        totals[f"{table} ids"] = len(groups.occurring(study.store.entries(table)[fit]))
+        distinct[f"{table} ids"] = len(groups.occurring(codes))
     per_row = {"pairs": groups.pair_codes(*content)} if len(content) == 2 else {}
     per_row["contexts"] = study.rows.context[fit]
     per_row["answers"] = groups.equal_rows(
         to_numpy(y) for _, y in study.answers.blocks(np.sort(fit))
     )
     for kind, codes in per_row.items():
-        totals[kind], distinct[kind] = len(fit), len(np.unique(codes))
+        totals[kind], distinct[kind] = len(fit), len(groups.occurring(codes))
     total = _counts("kind", totals)
     return {"total": total, "duplicates": total - _counts("kind", distinct)}
 
