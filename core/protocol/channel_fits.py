@@ -122,22 +122,22 @@ class ReducedFold:
     """One fold in the basis of its k leading channels, where a refit costs next to nothing.
 
     A refit to the unshuffled answers gives back those very channels and their held-out R².
-    `inputs` and `answers` are (store rows, k).
+    `inputs` are those of its training rows and of its test rows, and `answers` is (store rows, k).
     """
 
     study: Study
     fold: int
-    inputs: Array
+    inputs: tuple[Array, Array]
     answers: Array
 
     def errors(self, source: np.ndarray) -> np.ndarray:
         """(SSE and SST, draws, k) when rows take the answers of `source` (draws, store rows)."""
         device, xp, split = self.study.device, self.study.device.xp, self.study.split
-        train, test = (device.put(rows[self.fold]) for rows in (split.train, split.test))
-        moved = device.put(source)
-        trained, truth = self.answers[moved[:, train]], self.answers[moved[:, test]]
-        coupling = self.inputs[train].T @ trained
-        predicted = self.inputs[test] @ coupling + self._mean(source, split.train[self.fold])
+        moved = (device.put(source[:, rows[self.fold]]) for rows in (split.train, split.test))
+        trained, truth = (self.answers[rows] for rows in moved)
+        coupling = self.inputs[0].T @ trained
+        weights = device.zeros(1, trained.shape[1]) + 1 / trained.shape[1]
+        predicted = self.inputs[1] @ coupling + weights @ trained
         _, directions = falling_eigenpairs(coupling)
         parts = (truth - predicted, truth - self._mean(source, split.scored))
         sums = [xp.sum(directions * (part.mT @ part @ directions), axis=1) for part in parts]
@@ -168,10 +168,11 @@ def reduced_folds(study: Study, arm: str, folds: Sequence[int]) -> list[ReducedF
         starts = (fold * width for fold in range(len(columns)))
         return [xp.concat([run[:, at : at + width] for run in runs]) for at in starts]
 
-    x, place = (
-        along(distinct[rising], inputs, filters),
-        study.device.put(np.argsort(rising)[inverse]),
-    )
-    x = [(x.pop(0) - offset)[place] for offset in offsets]
+    def apart(fold: int, x: Array) -> tuple[Array, Array]:
+        train, test = (place[rows[fold]] for rows in (study.split.train, study.split.test))
+        return x[study.device.put(train)], x[study.device.put(test)]
+
+    x, place = along(distinct[rising], inputs, filters), np.argsort(rising)[inverse]
+    x = [apart(fold, x.pop(0) - offset) for fold, offset in zip(folds, offsets, strict=True)]
     y = along(np.arange(study.store.n_rows), study.answers, [own.directions for own in leading])
     return [ReducedFold(study, *parts) for parts in zip(folds, x, y, strict=True)]
