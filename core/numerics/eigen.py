@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse.linalg as sparse
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
 
 from core.numerics.lapack import eig
 
@@ -84,9 +85,10 @@ class Eigen:
         sought = reference[: 2 * len(self.values) + 2] if self.floor else reference
         to_floor = np.maximum(np.abs(sought) - self.floor, 0)
         unfound = np.repeat(to_floor[:, None], len(sought) - len(self.values), axis=1)
-        distances = np.hstack([np.abs(sought[:, None] - self.values), unfound])
+        points = (np.column_stack([one.real, one.imag]) for one in (sought, self.values))
+        costs = np.hstack([cdist(*points, "sqeuclidean"), unfound**2])
         own = np.full(len(reference), -1)
-        own[: len(sought)] = linear_sum_assignment(balanced(distances**2))[1]
+        own[: len(sought)] = linear_sum_assignment(balanced(costs))[1]
         return np.where(own < len(self.values), own, -1)
 
     def at(self, positions: np.ndarray) -> np.ndarray:
@@ -101,10 +103,12 @@ def balanced(costs: np.ndarray) -> np.ndarray:
     """
     if len(costs) <= DENSE_SIZE or not (softness := costs.mean() / 10):
         return costs
+    costs, kernel = costs.copy(), np.empty(costs.shape, np.float32)
     for _ in range(3):
-        costs = costs - costs.min(axis=1, keepdims=True)
+        costs -= costs.min(axis=1, keepdims=True)
         costs -= costs.min(axis=0)
-        kernel = np.exp(np.maximum(costs / -softness, -40), dtype=np.float32)
+        np.divide(costs, -softness, out=kernel)
+        np.exp(kernel.clip(min=-40, out=kernel), out=kernel)
         columns = np.ones(len(costs), np.float32)
         for _ in range(20):
             columns = 1 / ((rows := 1 / (kernel @ columns)) @ kernel)

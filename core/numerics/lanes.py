@@ -31,7 +31,8 @@ def side_by_side(
 ) -> Generator[Value, None, None]:
     """`map`, with as many items under way as there are BLAS threads, up to `most_lanes`.
 
-    Items are drawn in order on the caller's thread, one ahead of the lanes.
+    Items are drawn in order on the caller's thread, one ahead of the lanes. Take all the values on
+    one thread, and so never through `ahead`: only the one that limited BLAS can lift the limit.
     """
     threads = min((one["num_threads"] for one in _blas().info()), default=1)
     lanes = min(threads, most_lanes)

@@ -89,7 +89,7 @@ class States:
         self.origin, runs = _origin([blocks] if isinstance(blocks, np.ndarray) else blocks, shape)
         if is_held(shape, device):
             self._held, start = device.zeros(*shape), 0
-            for block in ahead(runs):
+            for block in runs:
                 self._held[start : start + len(block)] = self._centred(block)
                 start += len(block)
         else:

@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 
 from core.numerics.device import Device, to_numpy
-from core.numerics.lanes import side_by_side
+from core.numerics.lanes import ahead, side_by_side
 from core.protocol import arms, folds, groups
 from core.protocol.arms import Inputs
 from core.protocol.folds import Split
@@ -222,7 +222,8 @@ class Study:
     def _states(self, name: str) -> States:
         def load() -> States:
             shape = (self.store.n_rows, self.store.dim)
-            blocks = self._reported(name) if is_held(shape, self.device) else self._decoded(name)
+            held = is_held(shape, self.device)
+            blocks = ahead(self._reported(name)) if held else self._decoded(name)
             return States(blocks, shape, self.device, self.bank.root)
 
         return self.remember(("states", name, self.layer, self.device), load)

@@ -18,6 +18,7 @@ from core.numerics import lapack
 from core.numerics.device import Device
 from core.numerics.lanes import side_by_side
 from core.protocol import intervals, states, study
+from core.protocol.bags import fitted_bags
 from core.protocol.fits import fitted_ridge
 from core.protocol.intervals import Bootstrap
 from data.demo.worlds import crossed_world
@@ -52,6 +53,14 @@ def test_streaming_in_lanes_gives_what_holding_the_rows_does(store, apart, read,
         streamed = core.compute(store, read, results=apart, **settings)
         assert blas_threads() == {2}
     xr.testing.assert_allclose(streamed, held, atol=1e-7)
+
+
+def test_states_that_are_made_in_lanes_give_the_threads_back(store, monkeypatch, tmp_path):
+    monkeypatch.setattr(study, "most_lanes", lambda *_: 2)
+    monkeypatch.setattr(states, "_batch_bytes", lambda: 2000)
+    with threadpool_limits(2):
+        fitted_bags(Request.of(store, "eigen", quick=True, results=tmp_path).study(), "context")
+        assert blas_threads() == {2}
 
 
 def test_very_many_prefixes_are_streamed_too(computed, monkeypatch, tmp_path):

@@ -106,7 +106,9 @@ def _tasks(study: Study) -> list[Task]:
 )
 def eigen(study: Study) -> Findings:
     stabilities = {arm: Stability.of(study, arm) for arm in study.arms}
-    per_arm = [_of_arm(study, arm, stabilities[arm]) for arm in study.each(study.arms)]
+    for arm in study.arms:  # whose folds fill the lanes by themselves
+        mode_residuals(study, arm)
+    per_arm = list(study.map(lambda arm: _of_arm(study, arm, stabilities[arm]), study.arms))
     result = xr.concat(per_arm, "arm", data_vars="all").assign_coords(
         arm=list(study.arms),
         mode=np.arange(study.store.dim),
