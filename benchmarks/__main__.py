@@ -1,4 +1,4 @@
-"""Run every benchmark of speed and memory, or the named ones: about two hours on two cores.
+"""Run every benchmark of speed and memory, or the named ones: about three hours on two cores.
 
 python -m benchmarks [NAME...]
 """
@@ -8,6 +8,8 @@ import subprocess
 import sys
 import tempfile
 
+OPERATOR_READS = "maps operators kernel trait-gain cokernel singular fixed-point eigen invariant"
+PAGE_READS = "maps examples scores trait-r2 trait-examples directions direction-gains"
 # Each is a list of commands: a module of this folder and its arguments.
 SUITE = {
     "ridge": [
@@ -22,8 +24,19 @@ SUITE = {
         "team_shape {scratch}/big.zarr",
         "reads {scratch}/big.zarr --results {scratch}/results --new-trait",
         "dashboard {scratch}/big.zarr {scratch}/results",
+        "drilldown {scratch}/big.zarr {scratch}/results",
     ],
-    "many_rows": ["many_rows"],
+    "many_rows": [
+        "many_rows",
+        f"many_rows {OPERATOR_READS} ladder --rows 200000 --dim 512 --budget 0.5",
+        f"many_rows {PAGE_READS} --rows 1000000 --dim 64 --keep {{scratch}}/long",
+        "dashboard {scratch}/long/1000000x64.zarr {scratch}/long/results --visits 0",
+    ],
+    "many_prefixes": [
+        "many_prefixes {scratch}/crossed.zarr",
+        f"reads {{scratch}}/crossed.zarr {PAGE_READS} --results {{scratch}}/crossed",
+        "dashboard {scratch}/crossed.zarr {scratch}/crossed --visits 0",
+    ],
     **{
         name: [name]
         for name in ("first_start", "latency", "importing", "export", "geometry", "capture")

@@ -31,6 +31,7 @@ from data import open_store
 
 MOST_SECONDS = 1800
 PATIENCE_SECONDS = 120
+SLOWEST_NAMED = 4
 THINKING_SECONDS = (2, 6)
 SESSION_SECONDS = 40  # how long the server may keep the session of a closed page
 
@@ -48,12 +49,13 @@ SHOWN = """async (fields) => {
   const onScreen = ({top, bottom}) => top < innerHeight && bottom > 0
   await until(() => Bokeh.documents.every((one) => one.is_idle)
     && all(".figure").every((it) => it.firstChild || !onScreen(it.getBoundingClientRect())))
-  return [text / 1000, performance.now() / 1000]
+  return [text / 1000, performance.now() / 1000, location.search]
 }"""
 MOVE = f"""async ([search, fields]) => {{
   const started = performance.now() / 1000
   dispatchEvent(new CustomEvent("eps-go", {{detail: search}}))
-  return (await ({SHOWN})(fields)).map((at) => at - started)
+  const [text, drawn, view] = await ({SHOWN})(fields)
+  return [text - started, drawn - started, view]
 }}"""
 NOT_DRAWING = """() => {
   const embed_item = async (item, target) => {
@@ -63,10 +65,11 @@ NOT_DRAWING = """() => {
   window.Bokeh = Object.create(Bokeh, {embed: {value: {embed_item}}})
 }"""
 Fields = dict[str, str | None]
-Times = list[list[float]]
+Timed = tuple[float, float, str]  # seconds until the text and until the figures, and the view
+Times = list[Timed]
 
 
-async def visit(browser: Browser, url: str, tab: str = "overview") -> tuple[Page, list[float]]:
+async def visit(browser: Browser, url: str, tab: str = "overview") -> tuple[Page, Timed]:
     """A new browser, with nothing in its cache."""
     page = await browser.new_page(viewport={"width": 1440, "height": 900})
     page.set_default_timeout(1000 * PATIENCE_SECONDS)
@@ -74,17 +77,20 @@ async def visit(browser: Browser, url: str, tab: str = "overview") -> tuple[Page
     return page, await asyncio.wait_for(page.evaluate(SHOWN, {"tab": tab}), PATIENCE_SECONDS)
 
 
-async def move(page: Page, fields: Fields) -> list[float]:
+async def move(page: Page, fields: Fields) -> Timed:
     search = "?" + urlencode({name: value for name, value in fields.items() if value})
     return await asyncio.wait_for(page.evaluate(MOVE, [search, fields]), PATIENCE_SECONDS)
 
 
 def report(what: str, times: Times) -> None:
-    text, drawn = np.array(times).T
+    text, drawn, _ = zip(*times, strict=True)
+    slowest = sorted(times, key=lambda one: -one[1])[:SLOWEST_NAMED]
     print(
         f"{what} ({len(times)}): text after {statistics.median(text):.2f} s and figures after "
         f"{statistics.median(drawn):.2f} s at the median; "
-        f"95% within {np.quantile(drawn, 0.95):.2f} s; slowest {drawn.max():.2f} s",
+        f"95% within {np.quantile(drawn, 0.95):.2f} s; slowest:",
+        *(f"    {seconds:.2f} s ({text:.2f}) {view}" for text, seconds, view in slowest),
+        sep="\n",
         flush=True,
     )
 
