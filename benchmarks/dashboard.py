@@ -5,11 +5,13 @@ python -m benchmarks.dashboard STORE RESULTS [--visitors 10] [--seconds 60] [--v
 It starts its own server on loopback. An interaction is timed in the page, from the click until the
 tab is filled and every figure on the screen is drawn. Browsers and server share the machine, where
 real visitors bring their own. So the crowd browses twice: once with every browser drawing, and once
-with all but one receiving their figures and not drawing them.
+with all but one receiving their figures and not drawing them. With `--apart`, the server and its job
+have half of the cores and all the browsers the other half, as if on two machines.
 """
 
 import argparse
 import asyncio
+import os
 import random
 import re
 import shutil
@@ -204,12 +206,17 @@ def main() -> None:
     parser.add_argument("--visitors", type=int, default=10, help="at once; 0 leaves that out")
     parser.add_argument("--seconds", type=float, default=60, help="for which they browse")
     parser.add_argument("--visits", type=int, default=200, help="in turn; 0 leaves that out")
+    parser.add_argument("--apart", action="store_true", help="give each side half of the cores")
     arguments = parser.parse_args()
+    cores = sorted(os.sched_getaffinity(0))
+    half = len(cores) // 2 if arguments.apart else 0
+    os.sched_setaffinity(0, cores[:half] or cores)
     eps = [Path(sys.executable).with_name("eps"), "serve", arguments.store, "--port=0"]
     with psutil.Popen(
         [*eps, "--results", arguments.results], stdout=subprocess.PIPE, text=True
     ) as server:
         try:
+            os.sched_setaffinity(0, cores[half:])
             asyncio.run(asyncio.wait_for(measure(server, arguments), MOST_SECONDS))
         finally:
             server.terminate()
