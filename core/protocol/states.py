@@ -16,6 +16,8 @@ from core.numerics.lanes import ahead
 from data.bank import gigabytes
 
 ORIGIN_VALUES = 2**23
+# Narrow states are often projected on many more directions than they have.
+MOST_BLOCK_ROWS = 8192
 # With fewer values than this, a task spends its time in Python, which threads cannot share.
 LANE_VALUES = 2**20
 
@@ -110,7 +112,8 @@ class States:
 
     def blocks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Array]]:
         """(some of the rows, their states), until all of `rows` have been given, in order."""
-        runs = list(batches(rows, self.dim))
+        size = min(batch_size(self.dim), MOST_BLOCK_ROWS)
+        runs = [rows[start : start + size] for start in range(0, len(rows), size)]
         if self._held is not None or self.device.name == "cpu":
             return ((run, self.take(run)) for run in runs)
         return zip(runs, map(self._centred, ahead(self._mapped[run] for run in runs)), strict=True)

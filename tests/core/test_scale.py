@@ -154,6 +154,14 @@ def test_the_origin_that_cached_fits_share_does_not_depend_on_the_blocks(tmp_pat
     np.testing.assert_allclose(cut.raw(cut.take(np.arange(1000))), values)
 
 
+def test_blocks_of_narrow_states_are_short_enough_to_project_widely(tmp_path):
+    values = np.arange(20_000.0)[:, None]
+    narrow = states.States([values], values.shape, Device(), tmp_path)
+    rows, blocks = zip(*narrow.blocks(np.arange(20_000)[::-1]), strict=True)
+    assert max(map(len, rows)) == states.MOST_BLOCK_ROWS
+    np.testing.assert_array_equal(narrow.raw(np.concatenate(blocks)), values[::-1])
+
+
 def test_pooling_very_many_groups_keeps_the_standard_error(monkeypatch):
     monkeypatch.setattr(intervals, "MOST_GROUPS", 2000)
     rng = np.random.default_rng(0)
