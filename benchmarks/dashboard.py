@@ -5,8 +5,8 @@ python -m benchmarks.dashboard STORE RESULTS [--visitors 10] [--seconds 60] [--v
 It starts its own server on loopback. An interaction is timed in the page, from the click until the
 tab is filled and every figure on the screen is drawn. Browsers and server share the machine, where
 real visitors bring their own. So the crowd browses twice: once with every browser drawing, and once
-with all but one receiving their figures and not drawing them. With `--apart`, the server and its job
-have half of the cores and all the browsers the other half, as if on two machines.
+with all but one receiving their figures and not drawing them. With `--apart`, the server and its
+job have half of the cores and all the browsers the other half, as if on two machines.
 """
 
 import argparse
