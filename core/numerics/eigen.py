@@ -109,7 +109,7 @@ def balanced(costs: np.ndarray) -> np.ndarray:
         costs -= costs.min(axis=0)
         np.divide(costs, -softness, out=kernel)
         np.exp(kernel.clip(min=-40, out=kernel), out=kernel)
-        columns = np.ones(len(costs), np.float32)
+        columns: np.ndarray = np.ones(len(costs), np.float32)
         for _ in range(20):
             columns = 1 / ((rows := 1 / (kernel @ columns)) @ kernel)
         costs -= softness * np.log(rows)[:, None].astype(float)
