@@ -12,10 +12,10 @@ from core.geometry.inputs import NumericsError, generator, host_array, real_arra
 from core.geometry.regret import Regrets
 from core.numerics.device import Array, Device, to_numpy
 from core.numerics.resampling import group_weights, percentile_interval
+from core.numerics.table import spans
 
 # A float32 null basis leaves a few rounding steps of a gauge direction outside itself.
 GAUGE_TOLERANCE = 32 * float(np.finfo(np.float32).eps)
-BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def canonical_angle(
     rows = real_array(activations, "activations", ("n", frame.dim))
     codes = _group_codes(groups, len(rows))
     weights = group_weights(codes, whole_number(draws, "draws", 19), generator(seed))
-    blocks = (rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS))
+    blocks = (rows[span] for span in spans(len(rows)))
     scores = scores_along(raw, frame, blocks)
     low, high = cosine_intervals(raw, frame, scores, weights, codes.max() + 1)[0, 1]
     regrets = Regrets.of(scores)

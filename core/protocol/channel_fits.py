@@ -153,8 +153,10 @@ class ReducedFold:
 def reduced_folds(study: Study, arm: str, folds: Sequence[int]) -> list[ReducedFold]:
     """One pass over the inputs and one over the answers serve all of these folds."""
     xp, inputs = study.device.xp, study.inputs(arm)
-    fits, channels = [ridge_fits(study, arm)[fold] for fold in folds], channels_of(study, arm)
-    leading = [channels[fold].top(min(common_count(channels), NULL_COMPONENTS)) for fold in folds]
+    every_fit, channels = ridge_fits(study, arm), channels_of(study, arm)
+    count = min(common_count(channels), NULL_COMPONENTS)
+    fits = [every_fit[fold] for fold in folds]
+    leading = [channels[fold].top(count) for fold in folds]
     filters = [own.filters(fit) for own, fit in zip(leading, fits, strict=True)]
     offsets = [fit.mean_x @ own for own, fit in zip(filters, fits, strict=True)]
     distinct, inverse = inputs.distinct(np.arange(study.store.n_rows))

@@ -5,6 +5,7 @@ import scipy.linalg
 import xarray as xr
 
 from core.numerics.device import to_numpy
+from core.numerics.ratios import ratio
 from core.numerics.subspaces import shares_outside
 from core.protocol.gate import certified
 from core.protocol.operator import operator_gates, operator_of, singular_tasks
@@ -60,7 +61,7 @@ def _of_run(study: Study, arm: str, vectors: np.ndarray, ks: np.ndarray) -> xr.D
         for columns in (vectors, traits)
     )
     gain = np.linalg.norm(moved, axis=0)
-    image = moved / np.where(gain > 0, gain, np.nan)
+    image = ratio(moved, gain)
     cosine = (vectors * image).sum(axis=0)
     within = _share_in_span(image, vectors, traits)
     others, outside = (within - cosine**2).clip(0), (1 - within).clip(0)

@@ -9,6 +9,7 @@ from scipy.spatial.distance import pdist
 
 from core.numerics.device import squared_norms, to_numpy
 from core.numerics.neighbours import nearest
+from core.numerics.ratios import ratio
 from core.protocol.gains import LARGE_FLOPS
 from core.protocol.gaps import Clouds
 from core.protocol.map_gates import prediction_gates, prediction_seconds, prediction_tasks
@@ -109,7 +110,7 @@ def _per_prefix(study: Study, errors: np.ndarray) -> dict[str, Any]:
     return {
         "row_prefix": ("row", entries.astype(np.int32)),
         "n_scored": ("prefix", counts),
-        "error": (("arm", "prefix"), sums / np.where(counts > 0, counts, np.nan)),
+        "error": (("arm", "prefix"), ratio(sums, counts)),
         "spread": ("prefix", spread),
     }
 
