@@ -5,7 +5,11 @@ Bokeh.require("core/visuals/visual").VisualProperties.prototype._get_css_value =
 
 // Shows Bokeh's `json_item` as a document of its own, and returns a function that disposes of it.
 function embed(target, item) {
-  const shown = Bokeh.embed.embed_item(item, target)
+  // Bokeh begins a tick later, and refuses a target whose card has left the page by then.
+  const shown = Bokeh.embed.embed_item(item, target).catch((error) => {
+    if (target.isConnected) throw error
+    return Object.assign([], {roots: []})
+  })
   shown.then((views) => {
     for (const view of [...views].filter((one) => one.frame && one.canvas_view)) {
       view.canvas_view.overlays.el.remove() // an empty canvas, that every frame would blend in
