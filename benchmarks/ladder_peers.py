@@ -144,7 +144,8 @@ PEERS = {"nystrom": nystrom, "mlp": mlp, "exact": exact_kernel}
 
 def compare(pairs: Pairs, arguments: argparse.Namespace, folder: Path) -> None:
     x, y, groups = pairs
-    held = groups % 6 == 0
+    # At random: the demo's answers take their queries in turn, so every sixth would be no sample.
+    held = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % 6 == 0
     states = {"context": x, "answer": y}
     variables = {name: (("layer", "row", "dim"), one[None]) for name, one in states.items()}
     rows = {"prefix_id": ("row", groups.astype(str)), "held": ("row", held)}

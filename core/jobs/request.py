@@ -154,7 +154,7 @@ def compute(
     filter
         (variable, operator, values), or a list of such, all of which a row must meet.
     group_by
-        "content" (equal prefixes or queries are one group), "similar" or "id".
+        "content" (equal prefixes or queries are one group), "similar", "screened" or "id".
     seed
         Seeds the folds, the nulls and any training. By default 0.
     quick

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from pydantic import Field
 
 from core.fits.linear.ridge_fits import fitted_ridge, raw_bias, ridge_fits, whole_fit
 from core.numerics.device import Array, to_numpy
+from core.numerics.lazy import cached_property
 from core.numerics.linear.ridge import Ridge
 from core.numerics.spectral.singular import Singular
 from core.scoring.imported_gates import imported_gates

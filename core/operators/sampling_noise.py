@@ -10,7 +10,7 @@ both (Cameron, Gelbach and Miller 2011, Robust Inference with Multiway Clusterin
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ import scipy.special
 from core.fits.linear.ridge_fits import coordinates, whole_fit
 from core.numerics.device import Array, column_dots, namespace, to_numpy
 from core.numerics.lapack import eigh
+from core.numerics.lazy import cached_property
 from core.numerics.linear.patterns import copying_response, let_through
 from core.numerics.linear.ridge import Ridge
 from core.numerics.row_array import RowArray

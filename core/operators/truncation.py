@@ -7,7 +7,6 @@ Decomposition, arXiv:1312.0041). The non-zero eigenvalues of W P are those of th
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Annotated, Literal
 
 import numpy as np
@@ -16,6 +15,7 @@ from pydantic import Field
 from core.fits.linear.bootstrap_refits import Factored, fitted_refits, map_refits
 from core.fits.linear.ridge_fits import fitted_ridge, whole_fit
 from core.numerics.device import Array, to_numpy
+from core.numerics.lazy import cached_property
 from core.numerics.linear.patterns import covariance_root
 from core.numerics.spectral.eigen import product_norm
 from core.numerics.spectral.singular import Singular

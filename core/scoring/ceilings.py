@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from core.numerics.device import Array, squared_norms, to_numpy
+from core.numerics.lazy import cached_property
 from core.numerics.ratios import ratio
 from core.scoring.scores import HeldOut
 from core.study import groups

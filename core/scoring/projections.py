@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -11,6 +10,7 @@ import xarray as xr
 
 from core.fits.linear.basis import outside_basis
 from core.numerics.device import Array, squared_norms, sum_by, to_numpy
+from core.numerics.lazy import cached_property
 from core.scoring.predictions import held_out
 from core.scoring.scores import Errors, HeldOut, rounding_variance
 from core.study.states import is_held, memory_budget, spilt

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from core.fits.linear.basis import Directions, in_fold, outside_basis
 from core.fits.linear.ridge_fits import answer_bases
 from core.numerics.device import Array, squared_norms, to_numpy
+from core.numerics.lazy import cached_property
 from core.numerics.ratios import ratio
 from core.study import groups
 from core.study.intervals import Bootstrap

@@ -31,9 +31,9 @@ def unseen_folds(store: Store, arm: str) -> str:
     """The folds under which no held-out input of this arm is met in training."""
     if arm == "bare_query":
         return "query"
-    if arm in ("context", STITCH) and "query_id" in store:
-        return "both" if "prefix_id" in store else "query"
-    return "prefix"
+    # Without `prefix_id`, the rows that share a query are one prefix group already.
+    crossed = "prefix_id" in store and "query_id" in store
+    return "both" if crossed and arm in ("context", STITCH) else "prefix"
 
 
 def pooling(store: Store, arm: str) -> str:

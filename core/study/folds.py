@@ -3,12 +3,12 @@
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 import pandas as pd
 
+from core.numerics.lazy import cached_property
 from core.numerics.linear.penalty import Holdout
 from core.study import groups
 from core.study.rows import Rows
@@ -47,6 +47,19 @@ class Split:
             raise Refusal("None of the held-out rows has draws. Choose another target or filter.")
         train, test = zip(*folds, strict=True)
         return Split(train, test, self.units)
+
+    def screened(self, units: dict[str, np.ndarray]) -> "Split":
+        """The same folds, scoring no row that shares one of these wider groups with its training
+        rows."""
+        tests = tuple(
+            test[~np.any([np.isin(codes[test], codes[train]) for codes in units.values()], axis=0)]
+            for train, test in self
+        )
+        if not all(map(len, tests)):
+            raise Refusal(
+                "Every row of some fold has a near-duplicate in training. Use group_by=similar."
+            )
+        return Split(self.train, tests, units)
 
     @property
     def scored(self) -> np.ndarray:

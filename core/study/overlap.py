@@ -1,10 +1,10 @@
 """Which scored rows an imported map is known not to have seen. Only those count as held out."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from core.numerics.lazy import cached_property
 from core.study.folds import Split
 
 LEAST_GROUPS = 2  # with fewer, a score has no interval

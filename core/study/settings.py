@@ -72,14 +72,19 @@ class Settings(BaseModel):
         title="Row filter",
         description="(variable, operator, values) triples, all of which a row must meet.",
     )
-    group_by: Literal["content", "similar", "id"] = Field(
+    group_by: Literal["content", "similar", "screened", "id"] = Field(
         "content",
         title="Group by",
         description="content holds equal prefixes or queries out together, similar near-duplicates "
-        "too, and id neither.",
+        "too, and id neither. screened has content's folds, and scores no row that has a "
+        "near-duplicate in training.",
     )
     seed: int = Field(0, ge=0, lt=2**32, title="Seed", description="Seeds folds, nulls and models.")
     quick: bool = Field(False, title="Quick", description="Less effort: for a look, not a paper.")
+
+    @property
+    def minds_near_duplicates(self) -> bool:
+        return self.group_by in ("similar", "screened")
 
     @classmethod
     def parse(cls, values: dict[str, Any]) -> Self:

@@ -234,10 +234,17 @@ class SharedFit(Step):
     """A function that yields (name, array) pieces. They come back joined, by name.
 
     `dear(study)` says whether the fit takes longer to make again than to write and read. If not, it
-    reaches the cache only when it is too large for memory.
+    reaches the cache only when it is too large for memory. A fit that is `of_training_rows` is the
+    same whichever of a fold's held-out rows are scored.
     """
 
     dear: Callable[[Study], bool] = lambda study: True
+    of_training_rows: bool = False
+
+    def task(self, study: Study, *arguments: Any) -> Task:
+        if self.of_training_rows and study.settings.group_by == "screened":
+            study = study.having(group_by="content")
+        return super().task(study, *arguments)
 
     def __call__(self, study: Study, *arguments: Any) -> FitArrays:
         return self.task(study, *arguments).run(study)

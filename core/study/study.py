@@ -37,6 +37,8 @@ Progress = Callable[[str, float], None]
 # Up to this width all arithmetic is float64. Beyond it float32 is twice as fast, and the chosen
 # penalty is kept above its rounding.
 FLOAT64_WIDTH = 1024
+# Past this share of rows with a near-duplicate in training, the unseen score gets folds of its own.
+MOST_SCREENED = 0.1
 
 
 def no_progress(label: str, fraction: float) -> None:
@@ -81,8 +83,15 @@ class Study(Generic[S]):
     def unseen(self, arm: str) -> Self:
         """The same study under folds that hold out the arm's own input, near-duplicates and all."""
         own = self.having(folds=arms.unseen_folds(self.store, arm), group_by="content")
-        merged = any((own.similar(unit) != codes).any() for unit, codes in own.units.items())
-        return own.having(group_by="similar") if merged else own
+        if all(np.array_equal(own.similar(unit), codes) for unit, codes in own.units.items()):
+            return own
+        if own.settings.folds == "prefix" and own.can_split:
+            # These are the default folds, whose fits serve again if few rows must be left out.
+            twinned = folds.seen_in_training(own._folds, own.similar("prefix"))
+            screened = own.having(group_by="screened")
+            if twinned.mean() <= MOST_SCREENED and screened.can_split:
+                return screened
+        return own.having(group_by="similar")
 
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, once for this key, which must name every setting that the value depends on."""
@@ -204,7 +213,7 @@ class Study(Generic[S]):
         """The kinds of group that the folds hold out, each with its code per store row."""
         if self.given is not None or self.settings.folds not in folds.HELD_OUT:
             return self.split.units
-        codes_of = self.similar if self.settings.group_by == "similar" else self.rows.groups
+        codes_of = self.similar if self.settings.minds_near_duplicates else self.rows.groups
         return {unit: codes_of(unit) for unit in folds.HELD_OUT[self.settings.folds]}
 
     @property
@@ -218,7 +227,7 @@ class Study(Generic[S]):
         name, split = cast(str, self.settings.imported_map), self._folds
 
         def make() -> Overlap:
-            near = self.settings.group_by == "similar"
+            near = self.settings.minds_near_duplicates
             codes_of = self.similar if near else self.having(group_by="content").rows.groups
             met = card_of(self.store, name).seen(self.store)
             return Overlap.of(split, {unit: codes_of(unit) for unit in split.units}, met)
@@ -232,6 +241,9 @@ class Study(Generic[S]):
         scheme, n_folds = self.settings.folds, self.settings.n_folds
 
         def make() -> Split:
+            if self.settings.group_by == "screened":
+                split = self.having(group_by="content")._folds
+                return split.screened({unit: self.similar(unit) for unit in split.units})
             if scheme in folds.HELD_OUT:
                 split = folds.grouped_split(self.rows.fit, self.units, n_folds, self.rng("folds"))
             else:

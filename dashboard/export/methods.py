@@ -21,6 +21,11 @@ STATES = {
     "bare_query": "the bare-query state",
 }
 SIZES = {"row": "rows", "prefix": "prefixes", "query": "queries", "trait": "traits", "dim": "width"}
+GROUPINGS = {
+    "id": "groups by id",
+    "similar": "near-duplicates held out together",
+    "screened": "rows with a near-duplicate in training not scored",
+}
 SAMPLING = {"temperature": "temperature", "top_k": "top-k", "max_new_tokens": "a token limit of"}
 Sidecar = Mapping[str, Any]
 
@@ -143,8 +148,7 @@ def _evaluation(results: list[Sidecar]) -> list[str]:
         parts = [folds_phrase(settings), filter_phrase(settings), f"seed {settings['seed']}"]
         if settings["basis"] != "ambient":
             parts.append(f"the top {settings['basis']} answer components only")
-        if settings["group_by"] == "id":
-            parts.append("groups by id")
+        parts.append(GROUPINGS.get(settings["group_by"], ""))
         protocols.setdefault("; ".join(filter(None, parts)), set()).add(one["read"])
     said = [
         "R² is 1 − SSE/SST over all dimensions of the pooled held-out predictions.",

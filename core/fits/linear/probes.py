@@ -27,7 +27,10 @@ def _penalties(fit: Ridge) -> np.ndarray:
 
 
 @shared_fit(
-    "trait probes", uses=TRAITS, builds_on=lambda study, arm: [fitted_ridge.task(study, arm, False)]
+    "trait probes",
+    uses=TRAITS,
+    builds_on=lambda study, arm: [fitted_ridge.task(study, arm, False)],
+    of_training_rows=True,
 )
 def fitted_probes(study: Study, arm: str) -> Pieces:
     """Per fold: `weight` (traits, d), and `bias` and `penalty` (traits,). The study's basis must be

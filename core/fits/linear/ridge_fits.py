@@ -30,7 +30,7 @@ ENOUGH_HOLDOUTS = 32
 MOST_RATIO_DECADES = 3
 
 
-@shared_fit("answer components")
+@shared_fit("answer components", of_training_rows=True)
 def fitted_components(study: Study, whole: bool) -> Pieces:
     trains, answers = split_of(study, whole).train, study.answers
     moments = training_moments(study, trains, lambda rows: Moments.of(answers.take(rows)))
@@ -133,7 +133,7 @@ def _before_ridge(study: Study, arm: str, whole: bool) -> list[Task]:
     return share_tasks(study, arm, whole)
 
 
-@shared_fit("ridge", builds_on=_before_ridge)
+@shared_fit("ridge", builds_on=_before_ridge, of_training_rows=True)
 def fitted_ridge(study: Study, arm: str, whole: bool) -> Pieces:
     trains, inputs = split_of(study, whole).train, study.inputs(arm)
     if arm == STITCH:

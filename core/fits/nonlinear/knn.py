@@ -61,7 +61,9 @@ def reference_gates(studies: Sequence[Study], arm: str) -> list[Gate]:
     return [Gate("kNN references", "caution", MOST_REFERENCES / most, sentence, arm)]
 
 
-@shared_fit("neighbours", builds_on=ridge_tasks, version=3, settings=RungSettings)
+@shared_fit(
+    "neighbours", builds_on=ridge_tasks, version=3, settings=RungSettings, of_training_rows=True
+)
 def fitted_neighbours(study: Study, arm: str) -> Pieces:
     """Each fold's number of neighbours, chosen on inner folds of its references."""
     fitted_ridge(study, arm, False)  # first, so that it has every BLAS thread

@@ -96,7 +96,7 @@ def ridge_tasks(study: Study, arm: str) -> list[Task]:
     return [fitted_ridge.task(study, arm, False)]
 
 
-@shared_fit("rungs", builds_on=ridge_tasks, version=7, settings=RungSettings)
+@shared_fit("rungs", builds_on=ridge_tasks, version=7, settings=RungSettings, of_training_rows=True)
 def fitted_rungs(study: Study, arm: str) -> Pieces:
     """Each fold's corrections, and a summary of its tuning.
 

@@ -7,13 +7,14 @@ is 0 unless they show that g helps: a linear world then has no gain, and no loss
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 
 import numpy as np
 
 from core.fits.nonlinear.capacity import Capacity
 from core.fits.nonlinear.residuals import MANY_INPUTS, SAMPLED_INPUTS, Learnt, Residuals
 from core.numerics.device import Array, like, namespace, squared_norms, to_numpy
+from core.numerics.lazy import cached_property
 from core.numerics.nonlinear.exact_kernel import exact_kernel_ridge
 from core.numerics.nonlinear.kernel_ridge import Features
 from core.numerics.nonlinear.network import Network

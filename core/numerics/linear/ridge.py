@@ -1,11 +1,11 @@
 """Ridge regression on z-scored inputs, for every penalty from one decomposition."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from core.numerics.device import Array, Device, column_dots, like, namespace
+from core.numerics.lazy import cached_property
 from core.numerics.linear.moments import Moments, spectrum_of
 
 

@@ -14,9 +14,9 @@ from torch.nn.functional import silu
 
 from core.numerics.device import Device, like, namespace
 from core.numerics.nonlinear.network import Network
+from core.numerics.nonlinear.product import product
 from core.numerics.nonlinear.sample import LEAST_PROGRESS, Sample
 from core.numerics.row_array import spans
-from core.numerics.threads import blas_threads
 
 INPUT_RATE = 0.12
 READOUT_RATE = 0.03
@@ -132,7 +132,7 @@ class Ensemble:
 
     def _step(self, optimiser: torch.optim.Adam, batch: list[torch.Tensor], pace: float) -> None:
         (weight, bias, readout, offset), (inputs, targets, weights) = self._parameters, batch
-        predicted = torch.baddbmm(offset, silu(torch.baddbmm(bias, inputs, weight)), readout)
+        predicted = product(silu(product(inputs, weight) + bias), readout) + offset
         errors = predicted.sub(targets, alpha=1 / self._unit)
         for group in optimiser.param_groups:
             group["lr"] = pace * group["full_lr"]
@@ -142,7 +142,8 @@ class Ensemble:
 
     def _error(self, index: int, validation: Sample) -> float:
         weight, bias, readout, offset = (one.detach()[index] for one in self._parameters)
-        predicted = silu(self._tensor(validation.inputs) @ weight + bias) @ readout + offset
+        hidden = silu(product(self._tensor(validation.inputs), weight) + bias)
+        predicted = product(hidden, readout) + offset
         return validation.error(like(self._unit * predicted, self._reference))
 
 
@@ -152,9 +153,9 @@ def _batch_size(sample: Sample) -> int:
 
 @contextmanager
 def _training() -> Iterator[None]:
-    """With gradients, and with no more threads than BLAS has: folds may run side by side."""
+    """With gradients, and on one thread: the products have BLAS's, and folds run side by side."""
     before = torch.get_num_threads()
-    torch.set_num_threads(blas_threads())
+    torch.set_num_threads(1)
     try:
         with torch.enable_grad():
             yield

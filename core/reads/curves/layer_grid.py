@@ -104,8 +104,8 @@ def grid_row(study: Study, context_layer: int) -> Pieces:
     def of_fold(fold: int) -> list[tuple[np.ndarray, np.ndarray, Array, Array]]:
         test, cells = split.test[fold], []
         inputs = SharedInputs(study, contexts.take, split.train[fold])
-        penalties = inputs.penalties([target.sketch(fold) for target in targets])
         predictor, pooled = inputs.predictor(test), test[np.isin(test, pool)]
+        penalties = inputs.penalties([target.sketch(fold) for target in targets])
         for target, penalty in zip(targets, penalties, strict=True):
             predict, sse, sst = predictor(target.answers.take, penalty), [], []
             for rows, truth in target.answers.blocks(test):

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from core.fits.linear.ridge_fits import SKETCH_COLUMNS, answer_basis, answer_sketch
 from core.fits.linear.row_pass import summed
 from core.fits.linear.shared_inputs import SharedInputs, Take
-from core.numerics.device import Array, like, namespace, squared_norms, to_numpy
+from core.numerics.device import Array, column_dots, like, namespace, squared_norms, to_numpy
+from core.numerics.lazy import cached_property
 from core.numerics.linear.moments import Moments, spectrum_of
 from core.numerics.linear.ridge import Ridge, ridge_from_moments
 from core.numerics.signs import signed
@@ -18,6 +20,7 @@ from core.reads.transfer.joint_folds import Comparison, comparison
 from core.reads.transfer.parts import PartSettings, stores_in_key
 from core.reads.transfer.prompts import Pairing
 from core.study.folds import Split
+from core.study.memory.memo import Memo
 from core.study.per_fold import PerFold, pieces_of
 from core.study.row_arrays import stored
 from core.study.states import batches, shared_between
@@ -30,6 +33,8 @@ CORRECTIONS = (
 )
 # An unrelated map mixes those principal directions whose variances lie within this factor.
 BAND = 2.0
+# Those come from float32 where that finds this share of the directions that ridge reads.
+RESOLVED = 0.9
 FLOOR_ROWS, FLOOR_GROUPS = 1000, 50
 # With more parts than this, their fits share the memory that so many may take.
 SIDES_HELD = 5
@@ -57,7 +62,8 @@ def _penalty(inputs: SharedInputs, owner: Study, targets: Take) -> float:
 class Side:
     """One part's own map in one fold. Its arrays stay in the cache until they are used."""
 
-    def __init__(self, study: Study, fold: int) -> None:
+    def __init__(self, study: Study, fold: int, n_sides: int = 1) -> None:
+        self._n_sides, self._memo = n_sides, Memo()
         self.train, self.test = study.split.train[fold], study.split.test[fold]
         self.study = study.under(Split((self.train,), (self.test,), study.split.units))
         self._arrays = fitted_side(self.study.having(basis="ambient"))
@@ -74,6 +80,21 @@ class Side:
     def moment(self, name: str) -> Array:
         """`xx` or `xy`, of the training rows."""
         return self._arrays.on(self.study.device, name)
+
+    def contexts_as_inputs(
+        self, rows: np.ndarray
+    ) -> tuple[SharedInputs, Callable[[Take, float], Take]]:
+        """Of some training rows, with their `predictor` of the test rows. Those of all training
+        rows serve every source."""
+
+        def made(train: np.ndarray, fit: Ridge | None) -> tuple[SharedInputs, Any]:
+            inputs = SharedInputs(self.study, self.study.contexts.take, train, fit)
+            with shared_between(self._n_sides):
+                return inputs, inputs.predictor(self.test, self.fit.mean_x)
+
+        if len(rows) < len(self.train):
+            return made(rows, None)
+        return self._memo("inputs", lambda: made(self.train, self.fit))
 
     def squares(self, values: Array) -> np.ndarray:
         """Each row's squared length within the basis."""
@@ -104,7 +125,9 @@ class SourceMap:
     def answers_as_inputs(self) -> Callable[[bytes], SharedInputs]:
         """From training rows, as bytes. Targets that pair the same rows share a decomposition."""
         study, answers = self.side.study, self.answers
-        return lru_cache(1)(lambda rows: SharedInputs(study, answers, np.frombuffer(rows, int)))
+        return lru_cache(1)(
+            lambda rows: SharedInputs(study, answers, np.frombuffer(rows, int)).for_many_targets()
+        )
 
     def unrelated(self, rng: np.random.Generator, sign: int) -> "SourceMap":
         """The map as it would be had it read rotated contexts, with its answers rebuilt to match.
@@ -114,7 +137,9 @@ class SourceMap:
         from them would be too easy to beat. `sign` flips them all.
         """
         side, study, weight = self.side, self.side.study, self.weight
-        values, vectors = spectrum_of(study.device.at("float64").put(side.moment("xx")))
+        values, vectors = spectrum_of(scatter := side.moment("xx"))
+        if len(values) < RESOLVED * len(side.fit.spectrum):  # massive columns hid the rest
+            values, vectors = spectrum_of(study.device.at("float64").put(scatter))
         spreads, vectors = np.sqrt(to_numpy(values)), study.device.put(signed(vectors))
         order = np.lexsort([rng.random(len(spreads)), _bands(spreads**2)])
         factors = sign * rng.choice([-1.0, 1.0], len(order)) * spreads[order] / spreads
@@ -137,23 +162,27 @@ def _bands(variances: np.ndarray) -> np.ndarray:
     return bands
 
 
-def _remap(inputs: SharedInputs, rows: np.ndarray, owner: Study, values: Take) -> Linear:
-    """Ridge from `inputs` to the `values` of the `rows` of `owner` that pair with its own."""
-    partner, device = np.zeros(inputs.study.store.n_rows, int), inputs.study.device
-    partner[inputs.train] = rows
-
-    def targets(own: np.ndarray) -> Array:
-        return device.put(values(partner[own]))
-
-    fit = inputs.fitted(targets).at(_penalty(inputs, owner, targets))
-    return lambda x: (device.put(x) @ fit.loadings / (fit.spectrum + fit.penalty)) @ fit.cross
+def _of_partners(study: Study, rows: np.ndarray, partners: np.ndarray, values: Take) -> Take:
+    """From any of the `rows` of this study to the `values` of their `partners` in another."""
+    partner = np.zeros(study.store.n_rows, int)
+    partner[rows] = partners
+    return lambda own: study.device.put(values(partner[own]))
 
 
-def _context_remap(source: Side, target: Side, pairs: Pairing) -> Linear:
-    """A, from the target's contexts to the source's."""
-    fit = target.fit if len(pairs.target) == len(target.train) else None
-    inputs = SharedInputs(target.study, target.study.contexts.take, pairs.target, fit)
-    return _remap(inputs, pairs.source, source.study, source.study.contexts.take)
+def _answer_remap(source: SourceMap, target: Side, pairs: Pairing) -> Linear:
+    """B, from the source's centred answers to the target's."""
+    inputs = source.answers_as_inputs(np.sort(pairs.source).astype(int).tobytes())
+    answers = _of_partners(inputs.study, pairs.source, pairs.target, target.study.answers.take)
+    fit = inputs.fitted(answers).at(_penalty(inputs, target.study, answers))
+    put = inputs.study.device.put
+    return lambda y: (put(y) @ fit.loadings / (fit.spectrum + fit.penalty)) @ fit.cross
+
+
+def _context_remap(source: Side, target: Side, pairs: Pairing) -> Take:
+    """A x for any of the target's test rows: their centred contexts, as the source's would be."""
+    inputs, predictor = target.contexts_as_inputs(pairs.target)
+    contexts = _of_partners(target.study, pairs.target, pairs.source, source.study.contexts.take)
+    return predictor(contexts, _penalty(inputs, source.study, contexts))
 
 
 class Corrected:
@@ -167,10 +196,7 @@ class Corrected:
         self._rotation: tuple[Array, Array] | None = None
         self._answer_remap: Linear | None = None
         if pairs is not None:
-            order = np.argsort(pairs.source)
-            inputs = source.answers_as_inputs(pairs.source[order].astype(int).tobytes())
-            answers = target.study.answers.take
-            self._answer_remap = _remap(inputs, pairs.target[order], target.study, answers)
+            self._answer_remap = _answer_remap(source, target, pairs)
         if not self._same_width:
             return
         xp, xy = namespace(source.weight), target.moment("xy")
@@ -181,7 +207,7 @@ class Corrected:
         ]
         context_shift, self._answer_shift = map(self._put, np.subtract(means[0], means[1]))
         self._mapped_shift = source.weight @ context_shift
-        agreement = float(xp.sum(source.weight * xy.T, dtype=xp.float64))
+        agreement = float(xp.sum(column_dots(source.weight.T, xy), dtype=xp.float64))
         size = float(xp.sum(source.gram * target.moment("xx"), dtype=xp.float64))
         self._scale = agreement / size if size > 0 else 0.0
         if turn:
@@ -229,7 +255,7 @@ def _pair_errors(
         mean = target.fit.mean_x
         for rows, y in target.study.answers.blocks(target.test):
             x = target.study.contexts.take(rows) - mean
-            remapped = None if remap is None else remap(x)
+            remapped = None if remap is None else remap(rows)
             found.append(np.stack([one.errors(x, remapped, y) for one in corrected]))
     return np.concatenate(found, axis=2).astype(np.float32)
 
@@ -253,8 +279,9 @@ def transfer_fold(study: Study, fold: int) -> Pieces:
     and, if the fold `has_floor`, of its unrelated one; and `own t`, from `Side.own_errors`."""
     compared = comparison(study)
     widest = max((part.study for part in compared.parts), key=lambda one: one.store.dim)
-    with shared_between(1 + len(compared.parts) // SIDES_HELD):
-        sides = list(widest.map(lambda part: Side(part.study, fold), compared.parts))
+    count = len(compared.parts)
+    with shared_between(1 + count // SIDES_HELD):
+        sides = list(widest.map(lambda part: Side(part.study, fold, count), compared.parts))
 
     def from_source(source: int) -> list[np.ndarray]:
         side = sides[source]
@@ -262,10 +289,13 @@ def transfer_fold(study: Study, fold: int) -> Pieces:
         # Two folds share a rotation and differ in its sign, so that none agrees with W by chance.
         rng, sign = study.rng("unrelated", fold // 2), (-1) ** fold
         maps = [fitted, fitted.unrelated(rng, sign)] if has_floor(compared, fold) else [fitted]
-        return [
-            _pair_errors(compared, (source, at), fold, maps, sides[at])
-            for at in study.each(range(len(sides)))
-        ]
+        # Sources that run side by side start on different targets.
+        order = np.roll(np.arange(count), -source).tolist()
+        found = {
+            at: _pair_errors(compared, (source, at), fold, maps, sides[at])
+            for at in study.each(order)
+        }
+        return [found[at] for at in range(count)]
 
     for errors in widest.map(from_source, range(len(sides))):
         yield from ((f"errors {at}", own[None]) for at, own in enumerate(errors))
