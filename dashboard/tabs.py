@@ -9,7 +9,7 @@ from dashboard.questions import QUESTIONS, SIX
 
 ASKING, EXPLORING, APPLYING, TOOLS = GROUPS = ("Questions", "Explore", "Apply", "Tools")
 OF_CARDS = "question:QuestionTab"
-TABLE = ("search", "sort", "group", "page", "only", "x", "y", "box")
+TABLE = ("search", "sort", "group", "page", "only", "x", "y")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ TABS = {
         "Directions",
         EXPLORING,
         "explore.directions:DirectionsTab",
-        ("direction", "kind", "source", "arm", "first", "second", *TABLE),
+        ("direction", "kind", "source", "first", "second", *TABLE),
     ),
     "features": TabEntry(
         "Features", EXPLORING, "explore.features:FeaturesTab", ("feature", *TABLE)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property
 
 import numpy as np
@@ -74,7 +75,9 @@ class FittedMap:
             )
         if device not in self._rules:
             origins = np.zeros(reads), np.zeros(writes)
-            self._rules[device] = RULES[self._saved.kind](self._saved.weights, *origins, device)
+            # Weights that were made in inference mode would refuse later gradients.
+            with xp.inference_mode(False) if tensor else nullcontext():
+                self._rules[device] = RULES[self._saved.kind](self._saved.weights, *origins, device)
         rows = xp.reshape(x, (-1, reads))
         predicted = device.zeros(len(rows), writes)
         for span in spans(len(rows)):

@@ -125,7 +125,8 @@ class Predictor:
 
     @cached_property
     def cautions(self) -> list[Gate]:
-        """A map that predicts nothing gives about the mean answer, with intervals that hold."""
+        """A weak signal, and each label that has no probe. A weak signal only cautions: the
+        prediction is then near the mean answer, and its interval still holds."""
         signal = gates_of(self._calibration)[0]
         weak = [] if signal.status == "pass" else [replace(signal, status="caution")]
         return weak + [one for one in self._probes.values() if isinstance(one, Gate)]

@@ -12,6 +12,7 @@ from core.applying.calibration import prediction_errors
 from core.applying.predictor import Predictor
 from core.jobs.request import Request
 from core.model.source import ModelSource
+from core.reads.live import UNCHECKED_MODEL
 from core.study.gate import Gate
 from core.study.study import Study
 from data import Refusal
@@ -65,8 +66,11 @@ def forecast(subject: Subject, prefix: Messages, query: str) -> Forecast:
     found = next(prompter.states([(prefix, query)], predictors["context"].study.layer))
     if not found.fits.all():
         raise Refusal(f"The model takes {prompter.model.max_tokens:,} tokens. Shorten the prompt.")
+    if not _has_live_prefix_ends(subject):
+        predictors = {"context": predictors["context"]}
     arms = {arm: one(getattr(found, arm)).isel(prompt=0) for arm, one in predictors.items()}
-    return Forecast(arms, [gate for one in predictors.values() for gate in one.cautions])
+    cautions = [gate for one in predictors.values() for gate in one.cautions]
+    return Forecast(arms, cautions if prompter.is_checked else [UNCHECKED_MODEL, *cautions])
 
 
 def generate(subject: Subject, prefix: Messages, query: str, seed: int) -> Generated:
@@ -94,12 +98,22 @@ def _prompter(subject: Subject) -> "Prompter":
     from core.model.prompting import Prompter  # these import torch
     from core.model.stored import load_for
 
-    store, device = subject.request.study().store, subject.request.device
+    study, device = subject.request.study(), subject.request.device
+    store = study.store
     if (key := (ModelSource.of(store, subject.model), device)) not in _loaded:
         _prompter.cache_clear()  # or two models would be in memory at once
         _loaded.clear()
         _loaded[key] = load_for(store, *key)
-    return Prompter.checked(store, _loaded[key])
+    return Prompter.checked(store, _loaded[key], study.layer)
+
+
+@lru_cache(2)
+def _has_live_prefix_ends(subject: Subject) -> bool:
+    """An imported `prefix_end` may have been read at another token than a typed prefix's is."""
+    from core.model.matching import gives_prefix_ends
+
+    prompter = _prompter(subject)
+    return gives_prefix_ends(prompter.model, prompter.store, subject.request.study().layer)
 
 
 @lru_cache(2)

@@ -9,7 +9,7 @@ import dask
 import distributed
 
 from core.numerics.device import Device, gpu_count
-from core.numerics.threads import cores as cores
+from core.numerics.threads import cores
 
 ANY_GPU = ("auto", "cuda")
 MOST_CPU_WORKERS = 4

@@ -49,7 +49,8 @@ def capture(
 
     Examples
     --------
-    >>> with capture(model, corpus, CaptureSettings(), out) as dataset:  # doctest: +SKIP
+    >>> settings = CaptureSettings(layers="all")
+    >>> with capture(model, corpus, settings, out) as dataset:  # doctest: +SKIP
     ...     data.write_store(dataset, out)
     """
     settings = settings.for_depth(len(model.blocks))

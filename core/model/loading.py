@@ -15,7 +15,6 @@ from data.errors import Refusal
 
 # A model's configuration could name kernels on the hub, which transformers would fetch and run.
 OWN_KERNELS = {"attn_implementation": None, "experts_implementation": None}
-REPORTING = {"output_loading_info": True, "ignore_mismatched_sizes": True}
 
 
 def load_model(
@@ -84,7 +83,10 @@ def load_model(
             config=config,
             dtype=dtype,
             device_map=device_map,
-            **where | OWN_KERNELS | REPORTING,
+            # With an adapter beside the weights, the report is the adapter's alone.
+            ignore_mismatched_sizes=added != base,
+            output_loading_info=True,
+            **where | OWN_KERNELS,
         )
         _refuse_unfilled(report)
         if added and added != base:  # transformers has applied one that lies beside the weights

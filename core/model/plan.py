@@ -12,6 +12,7 @@ from core.model.generation.sampling import seed_of
 from core.model.language_model import LanguageModel
 from core.model.settings import CaptureSettings
 from core.model.traits import trait_prompts
+from data import Refusal
 from data.corpus import Corpus
 
 
@@ -33,6 +34,11 @@ class Plan:
             label: Prompt(self.template.prefix(corpus.prefixes[label]))
             for label in dict.fromkeys(row.prefix_id for row in used)
         }
+        if any(not prompt.prefix for prompt in self.prefixes.values()):
+            raise Refusal(
+                "Raw text with no start token gives the empty prefix no state. Keep the start "
+                "token, or leave that prefix out."
+            )
         self.queries = {
             label: Prompt(*self.template.split((), corpus.queries[label]))
             for label in dict.fromkeys(row.query_id for row in used)

@@ -6,16 +6,18 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import ValidationError
 
 from core.model.generation.batches import run_all
 from core.model.generation.engine import Engine
 from core.model.generation.prompt import Pooling, Prompt
 from core.model.generation.sampling import Sampler
 from core.model.language_model import LanguageModel
+from core.model.matching import matched_to_store
 from core.model.settings import recorded_settings
 from core.model.source import ModelSource, is_normed
-from core.model.stored import as_stored, context_pooling, load_for, matched_to_store
-from data import Refusal, Store
+from core.model.stored import as_stored, context_pooling, load_for
+from data import Refusal, Store, StoreError
 from data.corpus import Messages
 
 AT_ONCE = 512
@@ -25,7 +27,6 @@ class PromptStates(NamedTuple):
     """`context` and `prefix_end` are (n, dim). They are NaN where a prompt is too long for the
     model, and `fits` (n,) is false."""
 
-    prompts: list[tuple[Messages, str]]
     context: np.ndarray
     prefix_end: np.ndarray
     fits: np.ndarray
@@ -44,6 +45,7 @@ class Prompter:
 
     store: Store
     model: LanguageModel
+    is_checked: bool  # against the stored states, which takes their prompts
 
     @classmethod
     def of(
@@ -52,15 +54,18 @@ class Prompter:
         model: str | None = None,
         device: str = "auto",
         device_map: str | None = None,
+        layer: int | None = None,
     ) -> "Prompter":
         """Load the store's model, or the one named. One that does not give the store's states
-        again is refused."""
-        return cls.checked(store, load_for(store, ModelSource.of(store, model), device, device_map))
+        again, at `layer` or else the headline one, is refused."""
+        loaded = load_for(store, ModelSource.of(store, model), device, device_map)
+        return cls.checked(store, loaded, store.headline_layer if layer is None else layer)
 
     @classmethod
-    def checked(cls, store: Store, model: LanguageModel) -> "Prompter":
+    def checked(cls, store: Store, model: LanguageModel, layer: int) -> "Prompter":
         rows = np.random.default_rng(0).permutation(store.n_rows)
-        return cls(store, matched_to_store(model, store, store.headline_layer, rows).required())
+        match = matched_to_store(model, store, layer, rows)
+        return cls(store, match.required(), match.error is not None)
 
     def states(self, prompts: Iterable[tuple[Messages, str]], layer: int) -> Iterator[PromptStates]:
         """The states of (prefix, query) pairs, in order, a few hundred at a time. Nothing is
@@ -80,7 +85,7 @@ class Prompter:
                     found[prefix][0][Pooling.CONTEXT_LAST, 0],
                 )
             context, prefix_end = (as_stored(self.model, self.store, layer, x) for x in states)
-            yield PromptStates(some, context, prefix_end, fits)
+            yield PromptStates(context, prefix_end, fits)
 
     def answer(
         self, prefix: Messages, query: str, layer: int, seed: int
@@ -88,7 +93,14 @@ class Prompter:
         """An answer, sampled as the store's were, and its mean state (dim,) unless it is empty."""
         if is_normed(self.store, layer):
             raise Refusal(f"Layer {layer} is stored after the final norm. Choose another layer.")
-        settings = recorded_settings(self.store)
+        try:
+            settings = recorded_settings(self.store)
+        except ValidationError as invalid:
+            fault = invalid.errors()[0]
+            raise StoreError(
+                f"{self.store.name} has the attribute {fault['loc'][0]} = {fault['input']!r:.40}, "
+                f"with which no answer can be sampled. {fault['msg']}."
+            ) from None
         prompt = Prompt(*self.model.template.split(prefix, query), seed=seed)
         if not self.model.takes(prompt.length(settings.max_new_tokens)):
             raise Refusal("The prompt leaves the model no room for an answer. Shorten it.")

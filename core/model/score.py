@@ -23,10 +23,10 @@ class Score:
     readout: Callable[[torch.Tensor], torch.Tensor]
 
     def __post_init__(self) -> None:
-        if (most := self.model.max_tokens) and len(self.tokens) > most:
+        if not self.model.takes(len(self.tokens)):
             raise Refusal(
                 f"The conversation has {len(self.tokens):,} tokens, and {self.model.name} takes "
-                f"{most:,}. Shorten it."
+                f"{self.model.max_tokens:,}. Shorten it."
             )
 
     @classmethod

@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from data import Store, StoreError
+from data.schema import FINAL_NORM_LAYER
 
 # The variables from which a row's prompt can be made again, and those that add its prefix.
 PROMPTS = ("query_id", "query_text")
@@ -54,6 +55,12 @@ class ModelSource(NamedTuple):
         )
 
 
+def in_full(model: str) -> str:
+    """A folder by its full path, as stores and results record it."""
+    path = os.path.expanduser(model)  # noqa: PTH111
+    return os.path.realpath(path) if os.path.isdir(path) else model  # noqa: PTH112
+
+
 def pools_mean(store: Store) -> bool:
     """Whether a context is the mean over its prompt's tokens, and not the last of them."""
     return store.pooling("context").startswith("mean")
@@ -61,7 +68,7 @@ def pools_mean(store: Store) -> bool:
 
 def is_normed(store: Store, layer: int) -> bool:
     """Whether the store's states at this layer were read after the model's final norm."""
-    return store.attrs.get("final_norm_layer") == layer
+    return store.attrs.get(FINAL_NORM_LAYER) == layer
 
 
 def _recorded(store: Store, what: str) -> str:
@@ -93,5 +100,5 @@ def _has_adapter(name: str) -> bool:
 
 
 def _is_folder(name: str) -> bool:
-    """Unlike pathlib, this raises on no text at all."""
+    """Unlike pathlib's, these calls never raise, whatever the text."""
     return os.path.isdir(os.path.expanduser(name))  # noqa: PTH111, PTH112

@@ -111,7 +111,12 @@ def operator_gates(study: Study) -> list[Gate]:
     """The gates that bind every read of the study's operators."""
     if is_imported(study):
         return imported_gates(study, "caution")
-    return [*map_gates(study), *(unseen_signal(study, arm) for arm in memorisable(study))]
+    return [*map_gates(study), *memorising_gates(study)]
+
+
+def memorising_gates(study: Study) -> list[Gate]:
+    """Whether each arm that could have memorised its inputs also predicts unseen ones."""
+    return [unseen_signal(study, arm) for arm in memorisable(study)]
 
 
 def gate_tasks(study: Study) -> list[Task]:

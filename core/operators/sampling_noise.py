@@ -26,7 +26,7 @@ from core.numerics.linear.ridge import Ridge
 from core.numerics.row_array import RowArray
 from core.operators.column_scales import scaled_fit, scales_of
 from core.operators.operator_nulls import own_groups
-from core.scoring.gains import LARGE_FLOPS
+from core.scoring.costs import LARGE_FLOPS
 from core.study import groups
 from core.study.intervals import LEVEL
 from core.study.row_arrays import stored

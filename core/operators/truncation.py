@@ -26,6 +26,7 @@ from core.study.settings import OperatorSettings
 from core.study.steps import Output, Pieces, Task, shared_fit
 from core.study.study import Study
 
+WHOLE_MAP_GATE = "Whole map"
 SIZES = (128, 64, 32, 16, 8, 4, 2)
 # `chosen` truncates only where the directions left out vary this much less than those kept. Among
 # inputs that vary alike, the top k are an accident of the sample.
@@ -145,7 +146,7 @@ class Truncation:
         finding = "The map is truncated"
         return [
             Gate(
-                "Whole map",
+                WHOLE_MAP_GATE,
                 "caution",
                 self.size,
                 sentence,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 from pydantic import Field
 
-from core.model.source import ModelSource
+from core.model.source import ModelSource, in_full
 from core.reads import catalog
 from core.study.gate import Gate
 from core.study.settings import Settings
@@ -16,7 +16,16 @@ from core.study.study import Study
 from data import Store
 
 if TYPE_CHECKING:
-    from core.model.stored import Match
+    from core.model.matching import Match
+
+UNCHECKED_MODEL = Gate(
+    "Same model",
+    "caution",
+    None,
+    "The store has no prompts by which to check that this is its model. Add 'prefix_text' and "
+    "'query_text'.",
+    finding="The model cannot be checked",
+)
 
 
 class ModelSettings(Settings):
@@ -47,9 +56,10 @@ class ModelRead(Read):
     def load(self, study: Study, key: str) -> xr.Dataset | None:
         """A result that another model gave is replaced."""
         result, asked = super().load(study, key), getattr(study.settings, "model", None)
-        if result is None or asked in (None, result.attrs["model"], result.attrs.get("adapter")):
+        if result is None or asked is None:
             return result
-        return None
+        made_by = result.attrs["model"], result.attrs.get("adapter")
+        return result if in_full(asked) in made_by else None
 
 
 def model_read(name: str, **declaration: Any) -> Any:
@@ -73,7 +83,8 @@ def model_of(study: Study) -> tuple["Match", Gate]:
     """The store's model, and how well it reproduces the store. An unrelated one is refused."""
     source = ModelSource.of(study.store, study.settings.model)
 
-    from core.model.stored import load_for, matched_to_store
+    from core.model.matching import matched_to_store
+    from core.model.stored import load_for
 
     model = load_for(study.store, source, study.device_name, study.settings.device_map)
     rows = study.rng("checked rows").permutation(study.rows.fit)
@@ -82,13 +93,9 @@ def model_of(study: Study) -> tuple["Match", Gate]:
 
 
 def _same_model(match: "Match") -> Gate:
-    name = "Same model"
+    name = UNCHECKED_MODEL.name
     if match.error is None:
-        sentence = (
-            "The store has no prompts by which to check that this is its model. Add 'prefix_text' "
-            "and 'query_text'."
-        )
-        return Gate(name, "caution", None, sentence, finding="The model cannot be checked")
+        return UNCHECKED_MODEL
     if match.problem:
         return Gate(
             name, "caution", match.error, match.problem, finding="The model's states differ"

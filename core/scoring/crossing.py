@@ -9,6 +9,7 @@ from core.fits.linear.ridge_fits import answer_basis
 from core.numerics.biclique import largest_block
 from core.numerics.device import Array, add_by, squared_norms
 from core.numerics.linear.moments import column_mean
+from core.numerics.linear.projection import rows_within
 from core.scoring.ceilings import Draws
 from core.scoring.decode_noise import ENOUGH_ROWS, fit_draws
 from core.study.gate import Gate, named
@@ -131,7 +132,7 @@ class CompleteBlock:
             for at in batches(np.arange(*np.searchsorted(self.cell, [first, first + step])), dim):
                 add_by(sums, study.answers.take(self.rows[at]), self.cell[at] - first)
             means = sums / device.put(own)
-            means = means if basis is None else means @ basis @ basis.T
+            means = rows_within(basis, means)
             yield device.xp.reshape(means, (-1, width, dim))
 
 

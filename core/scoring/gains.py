@@ -1,29 +1,24 @@
-"""What a nonlinear rung gains over ridge, whether it converged, and how long it takes."""
+"""What a nonlinear rung gains over ridge, and whether it converged."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from core.fits.nonlinear.capacity import Capacity
-from core.fits.nonlinear.residuals import INNER_FOLDS, MANY_INPUTS, SAMPLED_INPUTS
+from core.fits.nonlinear.residuals import SAMPLED_INPUTS
 from core.fits.nonlinear.rungs import fitted_rungs
-from core.fits.nonlinear.tuning import CURVED_RUNGS, SEARCH_INPUTS, SEEDS
+from core.fits.nonlinear.tuning import CURVED_RUNGS
 from core.numerics.device import squared_norms
 from core.numerics.massive import massive_scale
 from core.scoring.predictions import corrected, held_out
 from core.scoring.scores import Errors, HeldOut
-from core.study import arms
 from core.study.gate import Gate, Remedy
 from core.study.intervals import Bootstrap
-from core.study.settings import STITCH
 from core.study.study import Study
 
 # A smaller gain in R² is no finding, however narrow its interval.
 LEAST_GAIN = 0.001
 # A doubling of capacity that removes less than this share of ridge's error is no rise.
 LEAST_RISE = 0.001
-# What two cores do a second in large matrix products, and in small ones.
-LARGE_FLOPS, SMALL_FLOPS = 2.5e11, 1.2e11
 RUNG_NAMES = {"rff": "random features", "nystrom": "the kernel", "mlp": "the MLP"}
 
 
@@ -144,33 +139,3 @@ def convergence_gate(tunable: bool, unfinished: list[str], arm: str | None = Non
         return Gate("Convergence", "caution", len(unfinished), sentence, arm, finding=finding)
     sentence = "Tuning ended where the inner-fold error stopped falling."
     return Gate("Convergence", "pass", 0, sentence, arm)
-
-
-def rung_seconds(study: Study, arm: str) -> float:
-    """Roughly what two CPU cores take over one arm's curved rungs, under the study's folds."""
-    store, settings = study.store, study.settings
-    table = "query" if arm == "bare_query" else "prefix"
-    n = store.n_rows if arm in ("context", STITCH) else len(store.labels(table))
-    n *= (1 - 1 / settings.n_folds) ** (2 if settings.folds == "both" else 1)
-    rank = min(store.dim, n)
-    width = store.dim if settings.basis == "ambient" else min(store.dim, settings.basis)
-    sizes = Capacity.of(study, int(n), int(rank))
-    k, m = min(sizes.reads, rank), min(sizes.writes, width)
-    rank, width = (k, m) if settings.quick else (rank, width)
-    fits, epochs, count = 1 + 0.7 * (INNER_FOLDS if n < MANY_INPUTS else 1), 12, sizes.landmarks
-    linear = n * store.dim * (3 * rank + 12 * fits * width) + 6 * rank**3 + 10 * width**3
-    searched = min(count, np.clip(n / 4, *SEARCH_INPUTS))
-    kernel = n * count * ((count / 3 if count >= int(n) else 3 * count) + rank + 2 * width)
-    kernel = fits * kernel + 8 * searched**2 * (searched / 3 + 3 * rank + 512)
-    features = (
-        3 * fits * sizes.features * (n * (sizes.features + 2 * k + 2 * m) + 10 * sizes.features**2)
-    )
-    network = SEEDS * epochs * n * sizes.units * (4 * k + 6 * m + 600)
-    small = (features + network) / SMALL_FLOPS
-    return settings.n_folds * (0.1 + (linear + kernel) / LARGE_FLOPS + small)
-
-
-def both_fold_seconds(study: Study, arm: str) -> float:
-    """The same, under those folds and the ones that hold out the arm's own input."""
-    schemes = {study.settings.folds, arms.unseen_folds(study.store, arm)}
-    return sum(rung_seconds(study.having(folds=scheme), arm) for scheme in schemes)

@@ -11,6 +11,7 @@ from core.fits.nonlinear.rungs import Correction, residuals_of, ridge_tasks
 from core.fits.nonlinear.tuning import Tuner
 from core.numerics.device import Array, add_by, like, squared_norms, to_numpy
 from core.numerics.linear.effects import Crossing
+from core.numerics.linear.projection import rows_within
 from core.numerics.row_array import RowArray
 from core.scoring.predictions import FoldMap
 from core.study.row_arrays import means_by, stored
@@ -55,7 +56,7 @@ class Clouds:
             sums = -f(means) * device.put(counts[:, None].astype(float))
             for batch, contexts in study.contexts.blocks(self.rows[fold]):
                 add_by(sums, f(contexts), codes[batch])
-            total[device.put(present)] += sums if basis is None else sums @ basis @ basis.T
+            total[device.put(present)] += rows_within(basis, sums)
         return to_numpy(total) / self.counts[:, None]
 
     def spreads(self) -> np.ndarray:

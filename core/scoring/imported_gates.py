@@ -3,7 +3,7 @@
 from core.scoring.map_gates import signal
 from core.scoring.predictions import errors_on_any_rows
 from core.scoring.store_gates import outlier_cautions, too_few_groups
-from core.study.gate import Gate, Status
+from core.study.gate import SIGNAL, Gate, Status
 from core.study.imported import has_new_rows, imported_card, source_gates
 from core.study.study import Study
 
@@ -26,7 +26,7 @@ def _fit(study: Study, arm: str, name: str) -> Gate:
     sentence = f"'{name}' scores R² {r2:.3f} on rows that it may have seen"
     if r2 > 0:
         return Gate(
-            "Held-out signal",
+            SIGNAL,
             "caution",
             r2,
             f"{sentence}: no held-out score.",
@@ -34,7 +34,7 @@ def _fit(study: Study, arm: str, name: str) -> Gate:
             finding="Not held out",
         )
     sentence += ", no better than their mean. Check its model, layer, pooling and arm."
-    return Gate("Held-out signal", "fail", r2, sentence, arm, finding="No signal shown")
+    return Gate(SIGNAL, "fail", r2, sentence, arm, finding="No signal shown")
 
 
 def no_refits(name: str, status: Status, unknown: str, arm: str) -> Gate:

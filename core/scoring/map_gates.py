@@ -10,22 +10,23 @@ from core.fits.nonlinear.knn import reference_gates
 from core.fits.nonlinear.tuning import CURVED_RUNGS
 from core.numerics.linear.penalty import penalty_limits
 from core.scoring.baselines import baseline_r2
-from core.scoring.gains import convergence, rung_seconds
+from core.scoring.costs import rung_seconds
+from core.scoring.gains import convergence
 from core.scoring.nulls import p_value, shuffled_r2
 from core.scoring.predictions import held_out, held_out_score, scored
 from core.scoring.retrieval import top_accuracy
 from core.scoring.store_gates import (
     MOST_NEAR_SHARE,
+    MOST_SEEN_SHARE,
+    fold_gates,
     held_out_kinds,
     near_duplicated,
     outlier_cautions,
     too_few_groups,
 )
-from core.scoring.store_gates import fold_gates as fold_gates
-from core.scoring.store_gates import grouped_folds as grouped_folds
 from core.study import folds
 from core.study.arms import unseen_folds
-from core.study.gate import Gate, Remedy
+from core.study.gate import PERMUTATION_NULL, SIGNAL, Gate, Remedy
 from core.study.imported import source_gates
 from core.study.intervals import draws_of
 from core.study.steps import Pieces, Task, shared_fit
@@ -34,7 +35,6 @@ from data.results.bank import Arrays
 
 SIGNIFICANCE = 0.05
 MOST_PENALTY_SWING = 0.05
-MOST_SEEN_SHARE = 0.05
 MOST_FREEDOM_USED = 0.95
 CONSTANT_ANSWERS = "The scored answers do not vary, so there is no R². Choose another target."
 MORE_GROUPS = Remedy("See what more groups would give", read="learning-curve")
@@ -121,7 +121,7 @@ def directions_gate(split: folds.Split, what: str) -> Gate:
 
 
 def signal(study: Study, arm: str, kind: str = "ridge") -> Gate:
-    return _predicts("Held-out signal", "Held-out R²", study, arm, kind)
+    return _predicts(SIGNAL, "Held-out R²", study, arm, kind)
 
 
 def _predicts(name: str, score: str, study: Study, arm: str, kind: str) -> Gate:
@@ -140,7 +140,7 @@ def _predicts(name: str, score: str, study: Study, arm: str, kind: str) -> Gate:
 
 
 def permutation_null(study: Study, arm: str) -> Gate:
-    name, checks = "Permutation null", map_checks(study, arm)
+    name, checks = PERMUTATION_NULL, map_checks(study, arm)
     p = float(p_value(held_out(study, arm).errors.r2, checks["null"]))
     refits = f"{len(checks['null'])} refits to shuffled answers at the same penalty (p = {p:.3f})"
     if p <= SIGNIFICANCE:

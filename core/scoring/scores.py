@@ -11,6 +11,7 @@ from core.fits.linear.basis import Directions, in_fold, outside_basis
 from core.fits.linear.ridge_fits import answer_bases
 from core.numerics.device import Array, squared_norms, to_numpy
 from core.numerics.lazy import cached_property
+from core.numerics.linear.projection import rows_within
 from core.numerics.ratios import ratio
 from core.study import groups
 from core.study.intervals import Bootstrap
@@ -108,7 +109,7 @@ class HeldOut:
         for test, basis in zip(self.split.test, self._bases, strict=True):
             for rows, truth in self.study.answers.blocks(np.sort(test[np.isin(test, only)])):
                 truth -= self.centre
-                yield rows, truth if basis is None else truth @ basis @ basis.T
+                yield rows, rows_within(basis, truth)
 
     def map(self, function: Callable[[int, Array, Array], T]) -> list[T]:
         """`function` of each block's fold, truth and prediction, several folds at a time."""
@@ -133,10 +134,8 @@ class HeldOut:
         for rows, truth in self.study.answers.blocks(chosen):
             truth -= self.centre
             predicted = predict(rows) - self.centre
-            if basis is not None:
-                predicted = predicted @ basis @ basis.T
-                truth = truth @ basis @ basis.T if self._projects_truth else truth
-            yield fold, rows, truth, predicted
+            truth = rows_within(basis, truth) if self._projects_truth else truth
+            yield fold, rows, truth, rows_within(basis, predicted)
 
     @cached_property
     def errors(self) -> Errors:
@@ -148,7 +147,7 @@ class HeldOut:
     def errors_among(self, rows: np.ndarray) -> Errors:
         """Of the scored rows that are among `rows`, with SST about their own mean."""
         xp, among = self.study.device.xp, np.isin(self.rows, rows)
-        sums = (xp.sum(y, axis=0, dtype=xp.float64) for _, _, y, _ in self.blocks(only=rows))
+        sums = (xp.sum(y, axis=0, dtype=xp.float64) for _, y in self.truth_blocks(rows))
         mean = self.study.device.put(sum(sums) / among.sum())
         sst = [squared_norms(y - mean) for _, _, y, _ in self.blocks(only=rows)]
         return Errors(self.errors.sse[among], np.concatenate(sst))

@@ -8,12 +8,12 @@ from scipy.optimize import isotonic_regression
 from core.scoring.crossing import ENOUGH_GROUPS
 from core.scoring.map_gates import SIGNIFICANCE
 from core.scoring.nulls import p_value
-from core.study.gate import Gate
+from core.study.gate import PERMUTATION_NULL, SIGNAL, Gate
 from core.study.groups import occurring
 from core.study.study import Study
 
+MATCHED_GATE = "Matched size"
 MOST_MATCHED_CHANGE = 0.2
-SIGNAL, PERMUTATION_NULL = "Held-out signal", "Permutation null"
 
 
 def null_band(null: np.ndarray) -> np.ndarray:
@@ -66,10 +66,10 @@ def matched_size(what: str, full: float, matched: float, size: int, arm: str) ->
         f"against {full:.3g} on all rows"
     )
     if abs(matched - full) <= MOST_MATCHED_CHANGE * abs(full):
-        return Gate("Matched size", "pass", matched, f"{sentence}.", arm)
+        return Gate(MATCHED_GATE, "pass", matched, f"{sentence}.", arm)
     sentence += ". Compare arms by the matched figure."
     finding = "It depends on the number of inputs"
-    return Gate("Matched size", "caution", matched, sentence, arm, finding=finding)
+    return Gate(MATCHED_GATE, "caution", matched, sentence, arm, finding=finding)
 
 
 def keeping_null_findings(study: Study, gates: list[Gate], found: bool) -> list[Gate]:

@@ -17,6 +17,7 @@ from core.study.study import Study
 FOLDS, NEAR_DUPLICATES, OUTLIERS = "Grouped folds", "Near-duplicates", "Norm outliers"
 ANSWER = "answer"
 MOST_NEAR_SHARE = 0.01
+MOST_SEEN_SHARE = 0.05
 OUTLIER_FACTOR = 5.0
 MEDIAN_SAMPLE = 512
 
@@ -203,7 +204,7 @@ def repeated_queries(study: Study, arm: str = "context") -> list[Gate]:
     if study.rows.query is None or arm in ("prefix_end", "query_averaged"):
         return []
     name, share = "Queries seen in training", folds.seen_share(study.split, study.rows.query)
-    if share <= 0.05:
+    if share <= MOST_SEEN_SHARE:
         return [Gate(name, "pass", share, "Held-out queries are new.")]
     sentence = (
         f"{share:.0%} of the scored rows have a query that was met in training, so these scores "

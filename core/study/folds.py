@@ -62,6 +62,11 @@ class Split:
         return Split(self.train, tests, units)
 
     @property
+    def scoring_folds(self) -> list[int]:
+        """Those with any row to score. An imported map may have seen all of a fold's rows."""
+        return [fold for fold, test in enumerate(self.test) if len(test)]
+
+    @property
     def scored(self) -> np.ndarray:
         return np.concatenate(self.test)
 

@@ -14,6 +14,7 @@ from data import Store
 
 Status = Literal["pass", "caution", "fail"]
 EFFORT = "Effort"
+SIGNAL, PERMUTATION_NULL = "Held-out signal", "Permutation null"
 ABSENT_CHUNKS = "Absent chunks"
 DRAWN_ROWS = "Drawn rows"
 MOST_LISTED = 20

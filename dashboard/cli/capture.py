@@ -12,13 +12,12 @@ from dashboard.cli.shared.model_options import (
     WEIGHTS,
     add_device_options,
     add_model_options,
-    assignment,
     flag,
     load_named,
     refusal_of,
     rendering_of,
 )
-from dashboard.cli.shared.options import add_results_option
+from dashboard.cli.shared.options import add_results_option, assignment, placing
 
 if TYPE_CHECKING:
     from core.model.settings import CaptureSettings
@@ -149,11 +148,15 @@ def _add_traits(arguments: argparse.Namespace) -> None:
     from core.model.stored import load_for
 
     loaded = load_for(store, source, arguments.device, arguments.device_map, arguments.precision)
-    model, queries = Prompter.checked(store, loaded).model, list(corpus.queries.values() or own)
+    model, queries = (
+        Prompter.checked(store, loaded, max(store.layers)).model,
+        list(corpus.queries.values() or own),
+    )
     found = capture_traits(model, corpus.traits, queries, settings)
     in_order = [settings.layers.index(layer) for layer in store.layers]
-    options = {name: getattr(arguments, name) for name in ("results", "beside", "overwrite")}
-    store = attach_traits(store, {name: found[name][in_order] for name in found}, **options)
+    store = attach_traits(
+        store, {name: found[name][in_order] for name in found}, **placing(arguments)
+    )
     print(f"Attached {', '.join(found)} to {store.name}: {store.attached['traits'].path}")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dashboard.cli.shared import importing
-from dashboard.cli.shared.options import STORE_HELP, add_results_option
+from dashboard.cli.shared.options import STORE_HELP, add_results_option, assignment
 
 Run = Callable[[argparse.Namespace], None]
 Add = Callable[..., argparse.Action]
@@ -83,13 +83,13 @@ def _attached_kinds(kinds: argparse._SubParsersAction) -> None:
     add("--name", help="what the settings map and operator call it (default: from the file's name)")
     add("--fitted-on", metavar="STORE", help="the store of its training rows, which may be --out")
     words = "which of those it trained on, as in split=train (default: all but eval_only)"
-    add("--rows", type=_pair, action="append", default=[], metavar="VARIABLE=A,B", help=words)
+    add("--rows", type=assignment, action="append", default=[], metavar="VARIABLE=A,B", help=words)
     add("--layer", type=int, metavar="N", help="its layer, if the file does not say")
     add("--arm", help="its input, if the file does not say (default: context)")
 
 
 def _add_rename(add: Add, words: str) -> None:
-    add("--rename", type=_pair, action="append", default=[], metavar="OLD=NEW", help=words)
+    add("--rename", type=assignment, action="append", default=[], metavar="OLD=NEW", help=words)
 
 
 def _kind(
@@ -128,10 +128,3 @@ def _layers(text: str) -> list[int]:
     if not all(part.strip().isdecimal() for part in text.split(",")):
         raise argparse.ArgumentTypeError("give block numbers from 0, such as 14,19")
     return [int(part) for part in text.split(",")]
-
-
-def _pair(text: str) -> tuple[str, str]:
-    left, _, right = text.partition("=")
-    if not left or not right:
-        raise argparse.ArgumentTypeError("give two parts, joined by =")
-    return left, right

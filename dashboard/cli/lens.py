@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from dashboard.cli.shared.model_options import add_device_options
-from dashboard.cli.shared.options import STORE_HELP, add_results_option
+from dashboard.cli.shared.options import STORE_HELP, add_results_option, placing
 
 LEAST_TOKENS = 256
 
@@ -45,8 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     model = load_for(store, source, arguments.device, arguments.device_map)
     lens = make_lens(model, store, tokens, arguments.seed, arguments.folder)
-    options = {name: getattr(arguments, name) for name in ("results", "beside", "overwrite")}
-    store = attach(store, "lens", lens, **options)
+    store = attach(store, "lens", lens, **placing(arguments))
     print(f"Attached a {lens['lens_source'].values[0]}: {store.attached['lens_digest'].path}")
     for layer, kl in zip(store.layers, lens["lens_kl"], strict=True):
         said = "held-out KL {:.3f} nats; the logit lens has {:.3f}".format(*kl.values)

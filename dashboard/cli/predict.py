@@ -7,8 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from dashboard.cli.shared.model_options import add_device_options, assignment
-from dashboard.cli.shared.options import STORE_HELP, add_results_option
+from dashboard.cli.shared.model_options import add_device_options
+from dashboard.cli.shared.options import STORE_HELP, add_results_option, assignment
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,6 +44,8 @@ def register(commands: argparse._SubParsersAction) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from core.applying.prediction_table import for_prompts, for_states, saved_contexts
     from core.applying.predictor import Predictor
+    from core.reads.live import UNCHECKED_MODEL
+    from core.study.settings import Settings
     from data import Refusal, open_store, staging
     from data.corpus import read_prompts
 
@@ -60,16 +62,21 @@ def run(arguments: argparse.Namespace) -> None:
         files = arguments.prefixes, arguments.queries, arguments.pairs
         prompts, notes = read_prompts(*files, dict(arguments.rename))
         print(*notes, sep="\n", file=sys.stderr)
-    settings = {"layer": arguments.layer} | dict(arguments.set)
+    # Checked first, so that none can take the place of another argument.
+    settings = dict(arguments.set) | ({} if arguments.layer is None else {"layer": arguments.layer})
+    Settings.parse(settings)
     where = {"device": arguments.device, "results": arguments.results}
     predictor = Predictor.of(store, "context", arguments.label, **where | settings)
+    cautions = list(predictor.cautions)
     if arguments.states:
         tables = for_states(predictor, states)
     else:
         from core.model.prompting import Prompter
 
-        prompter = Prompter.of(store, arguments.model, arguments.device, arguments.device_map)
+        placed = arguments.device, arguments.device_map
+        prompter = Prompter.of(store, arguments.model, *placed, predictor.study.layer)
         tables = for_prompts(predictor, prompter, prompts)
+        cautions += [] if prompter.is_checked else [UNCHECKED_MODEL]
     counts = {"lines": 0, "far": 0, "too long": 0}
     with staging.staged(out) as stage, stage.open("wb") as file:
         WRITERS[out.suffix.lower()](_counted(tables, counts), file)
@@ -80,7 +87,7 @@ def run(arguments: argparse.Namespace) -> None:
         "too long": "are too long for the model, and have no prediction",
     }
     lines = [f"{counts[name]:,} {words}." for name, words in remarks.items() if counts[name]]
-    for line in [*lines, *(gate.sentence for gate in predictor.cautions)]:
+    for line in [*lines, *(gate.sentence for gate in cautions)]:
         print(f"Caution: {line}")
 
 
@@ -102,7 +109,7 @@ def _write_csv(tables: Iterable["pd.DataFrame"], file: BinaryIO) -> None:
 
 def _write_jsonl(tables: Iterable["pd.DataFrame"], file: BinaryIO) -> None:
     for table in tables:
-        file.write(table.to_json(orient="records", lines=True).encode())
+        file.write(table.to_json(orient="records", lines=True, double_precision=15).encode())
 
 
 def _write_parquet(tables: Iterable["pd.DataFrame"], file: BinaryIO) -> None:

@@ -80,16 +80,16 @@ def _source(content: Content) -> str:
     """The store, and each setting that the numbers depend on."""
     made, settings = content.whole.attrs, content.whole.attrs["settings"]
     layer = "" if LAYERS in content.card.uses else f", layer {settings['layer']}"
-    if apart := settings.get("layers"):  # a transfer between stores, each at its own layer
-        layer = f", layers {listed(apart, 8)}, in the order of the stores"
-    chosen = settings.get("map") or settings.get("operator", FITTED)
+    if apart := settings.get("layers"):  # of a grid, or one for each store of a transfer
+        order = ", in the order of the stores" * ("fitted_on" in content.whole.coords)
+        layer = f", layers {listed(apart, 8)}{order}"
     ends = [content.whole.coords.get(end, []) for end in ("fitted_on", "scored_on")]
     stores = [] if settings.get("by") else list(dict.fromkeys(np.hstack(ends)))
     parts = [
         f"{listed(stores, 8) if stores else made['store']}{layer}",
         folds_phrase(settings),
         filter_phrase(settings),
-        None if chosen == FITTED else f"the {chosen} map",
+        map_phrase(settings),
         None if settings["target"] == "answer" else f"target {settings['target']}",
         None if settings["basis"] == "ambient" else f"the top {settings['basis']} components",
     ]
@@ -102,6 +102,12 @@ def folds_phrase(settings: Mapping[str, Any]) -> str:
         return f"the folds given by {settings['folds']}"
     held = listed(PLURAL[unit] for unit in HELD_OUT[settings["folds"]])
     return f"{settings['n_folds']} folds that hold out {held}"
+
+
+def map_phrase(settings: Mapping[str, Any]) -> str | None:
+    """As in: the mlp map."""
+    chosen = settings.get("map") or settings.get("operator", FITTED)
+    return None if chosen == FITTED else f"the {chosen} map"
 
 
 def filter_phrase(settings: Mapping[str, Any]) -> str | None:

@@ -106,6 +106,8 @@ def _outdated(files: Files, folder: Path) -> list[Path]:
         before = _said((folder / name).read_bytes()).get("files", [])
         endings = (Path(_said(files[name])["files"][0]).suffix, ".table.tex", ".table.csv")
         own = [one for one in before if one.endswith(endings) and one not in files]
+        proofs = (f"{Path(one).stem}.grey.png" for one in before)
+        own += [one for one in proofs if one not in files]
         found += [
             path for path in folder.glob(f"{name.removesuffix('.json')}*") if path.name in own
         ]

@@ -93,7 +93,7 @@ class ResultSource:
             further[LAYERS] = self._layers(card, order.layers, store, settings)
             further[LAYERS] |= {request.settings.layer: result}
         if order.subject:
-            result = card.narrowed(request, result, order.subject)
+            result = card.narrowed(result, order.subject)
         return card.of(result, further)
 
     def _layers(

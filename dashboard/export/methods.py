@@ -1,6 +1,7 @@
 """A paper's methods section and its references, written from the sidecars of its figures."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import xarray as xr
 
 from core.study.intervals import RESAMPLES_PER_DRAW
 from dashboard.export.bibliography import references
-from dashboard.export.captions import filter_phrase, folds_phrase
+from dashboard.export.captions import filter_phrase, folds_phrase, map_phrase
 from dashboard.export.headlines import macro_name
 from dashboard.export.latex import escaped
 from dashboard.figures import counted, listed, number, span
@@ -36,10 +37,16 @@ def corpus_of(store: Store) -> dict[str, Any]:
     states = [name for name in (*STATES, *store.targets) if name in store]
     return {
         "store": store.name,
-        **{name: str(store.attrs[name]) for name in stated if name in store.attrs},
+        **{name: _unplaced(str(store.attrs[name])) for name in stated if name in store.attrs},
         "sizes": {name: store.sizes[dim] for dim, name in SIZES.items() if dim in store.sizes},
         "pooling": {name: store.pooling(name) for name in states},
     }
+
+
+def _unplaced(name: str) -> str:
+    """A local model by its folder's name: the path to it could name a paper's author."""
+    is_path = PureWindowsPath(name).anchor  # which takes either kind of slash
+    return PureWindowsPath(name).name if is_path else name
 
 
 def penalties_of(result: xr.Dataset) -> list[float] | None:
@@ -91,7 +98,8 @@ def _uses(said: Sidecar) -> list[tuple[Mapping[str, Any], dict[str, Any]]]:
     for at, corpus in enumerate(corpora):
         settings = sides[at // each]["settings"]
         layers = settings.get("layers") or [settings["layer"]] * each
-        uses.append((corpus, settings | {"layer": layers[at % each]}))
+        own = layers if each == 1 else [layers[at % each]]  # a grid reads all of its layers
+        uses += [(corpus, settings | {"layer": layer}) for layer in own]
     return uses
 
 
@@ -146,6 +154,7 @@ def _evaluation(results: list[Sidecar]) -> list[str]:
     for one in results:
         settings = one["settings"]
         parts = [folds_phrase(settings), filter_phrase(settings), f"seed {settings['seed']}"]
+        parts.append(map_phrase(settings))
         if settings["basis"] != "ambient":
             parts.append(f"the top {settings['basis']} answer components only")
         parts.append(GROUPINGS.get(settings["group_by"], ""))

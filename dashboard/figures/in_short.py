@@ -103,9 +103,9 @@ def _linearity(results: Results) -> str | None:
     if (ladder := results.get("ladder")) is None:
         return None
     arm = ladder.isel(arm=0)
-    if arm["verdict"] != "nonlinear" or arm["still_rising"] or only_when_scaled(arm):
+    if arm["verdict"] != "nonlinear" or ladder["still_rising"].any() or only_when_scaled(arm):
         return None
-    if not arm["gain_unseen"] < ALMOST_LINEAR:
+    if not ladder["gain_unseen"].max() < ALMOST_LINEAR:
         return None
     return "Curvature is real but small: at this store's size, nonlinear maps add little."
 

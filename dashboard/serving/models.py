@@ -1,6 +1,5 @@
 """Which language models the server may load, and the processes that load them when asked to."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from core.jobs.lens_call import attach_lens
 from core.jobs.model_process import ModelProcess
 from core.jobs.request import Request
+from core.model.source import in_full
 from dashboard.reproduce import BUILT_IN
 from data import Refusal, Store
 from data.opening import DEMOS
@@ -19,7 +19,7 @@ class Models:
 
     def __init__(self, named: Sequence[str], stores: Sequence[str]) -> None:
         parts = (one.rpartition("=") for one in named)
-        self._named = [(store, _in_full(model)) for store, _, model in parts]
+        self._named = [(store, in_full(model)) for store, _, model in parts]
         self.prompts = ModelProcess()
         self._training = ModelProcess()
         self._lenses: dict[str, Future[None]] = {}
@@ -74,9 +74,3 @@ class Models:
     def _end_training(self, _: Future[Any]) -> None:
         if all(future.done() for future in self._lenses.values()):
             self._training.close()
-
-
-def _in_full(model: str) -> str:
-    """A folder by its full path, as stores and results record it."""
-    path = os.path.expanduser(model)  # noqa: PTH111
-    return os.path.realpath(path) if os.path.isdir(path) else model  # noqa: PTH112

@@ -63,9 +63,9 @@ def fold(name: str, summary: Any, *children: Any) -> Markup:
     return tag(f"details.{name}", tag("summary", summary), *children, data_fold=name)
 
 
-def action_button(label: str, action: str, **attributes: Any) -> Markup:
+def action_button(label: str, action: str) -> Markup:
     """A button that runs the action of this name in the `Live` that shows it."""
-    return tag("button", label, type="button", data_action=action, **attributes)
+    return tag("button", label, type="button", data_action=action)
 
 
 def figure_holder(item: str, height: int) -> Markup:

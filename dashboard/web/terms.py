@@ -13,9 +13,9 @@ def term_id(term: str) -> str:
     return "term-" + re.sub(r"[^a-z0-9]+", "-", term.lower().replace("²", "2")).strip("-")
 
 
-def term_link(term: str, words: str = "") -> Markup:
+def term_link(term: str) -> Markup:
     """Its definition shows on hover. The page's script opens the glossary at it on a click."""
-    return tag("a.term", words or term, href=f"#{term_id(term)}", title=TERMS[term])
+    return tag("a.term", term, href=f"#{term_id(term)}", title=TERMS[term])
 
 
 def terms_in(*texts: str | None) -> Markup | None:

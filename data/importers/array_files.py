@@ -37,12 +37,13 @@ class Contents:
     """`states` and `columns` are by name, and their pieces in the order of the files' numbers."""
 
     def __init__(self, paths: Sequence[Path], rename: Mapping[str, str], scratch: Path | None):
-        self.rename = rename
+        self.rename, self.renamed = rename, set[str]()  # and those of its keys that were met
         self.states: dict[str, list[Piece]] = defaultdict(list)
         self.columns: dict[str, dict[Batch, np.ndarray]] = defaultdict(dict)
         self.others: dict[str, str] = {}  # why each is neither
         self.listed: list[int] | None = None  # by a file that has no state
         parts = {path: array_names.file_parts(path.stem) for path in paths}
+        self._totals = {array_names.stated_total(path.stem) for path in paths} - {0}
         shared = Counter(stem for stem, *_ in parts.values())
         for path in sorted(paths, key=lambda path: parts[path][2]):
             stem, layer, batch = parts[path]
@@ -93,7 +94,9 @@ class Contents:
             runs[batch[:-1]].append(batch[-1])
         for numbers in runs.values():
             steps = np.diff(numbers)
-            if len(set(steps)) > 1:
+            if len(self._totals) == 1 and len(numbers) < (total := min(self._totals)):
+                yield f"{total - len(numbers):,} of the {total:,} numbered files: they are absent"
+            elif len(set(steps)) > 1:
                 before, after = numbers[steps.argmax() :][:2]
                 yield f"any file between those numbered {before} and {after}: there is none"
 
@@ -128,12 +131,14 @@ class Contents:
         self.listed = listed if listed and not has_states else self.listed
 
     def _name(self, given: str) -> str:
+        self.renamed |= {given} & self.rename.keys()
         return self.rename.get(given, given.lower())
 
     def _parsed(self, key: str, whole_stem: str, stem: str) -> tuple[str, int | None]:
         """The store's name for an array, and the layer that its key states."""
         for whole in (f"{whole_stem}/{key}", f"{stem}/{key}", key):
             if whole in self.rename:
+                self.renamed.add(whole)
                 name, layer = array_names.without_layer(self.rename[whole])
                 return name, self._parts(key)[1] if layer is None else layer
         return (self._name(stem), None) if key == whole_stem else self._parts(key)

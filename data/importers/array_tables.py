@@ -1,7 +1,6 @@
 """The tables that go with anyone's arrays: a line for each row, and for each prefix or query."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from data.tabular import records
 from data.tabular.delimited import field_name
 from data.tabular.metadata import metadata_column
 from data.tabular.records import Record, fields_of, is_blank, read_records
+from data.tabular.renaming import renamed
 from data.text import as_text, strings
 
 STEMS = {"prefixes": "prefix", "queries": "query"}
@@ -52,6 +52,7 @@ class Tables:
         """`columns` are arrays with an entry for each row, which join the table of the rows."""
         self.paths, self.n_rows = paths, n_rows
         self.rename = {field_name(old): new for old, new in rename.items()}
+        self.headings: set[str] = set()  # of all the tables, as saved
         self.rows = self._rows(columns)
         self.fields = fields_of(self.rows)
         self.ids = {t: ids for t in STEMS.values() if (ids := self._ids(t)) is not None}
@@ -93,14 +94,10 @@ class Tables:
         )
 
     def _read(self, table: str, *keys: str) -> list[Record]:
-        aliases = (ROW_ALIASES if table == "row" else {"id": f"{table}_id"}) | self.rename
-        lines = read_records(self.paths[table], *keys, *aliases, keyless=table == "row")
-        own = set(fields_of(lines))
-        names = {old: new for old, new in aliases.items() if old in own and new not in own}
-        return [
-            replace(line, fields={names.get(key, key): cell for key, cell in line.fields.items()})
-            for line in lines
-        ]
+        usual, path = ROW_ALIASES if table == "row" else {"id": f"{table}_id"}, self.paths[table]
+        lines = read_records(path, *keys, *usual, *self.rename, keyless=table == "row")
+        self.headings.update(fields_of(lines))
+        return renamed(lines, self.rename, usual, path)
 
     def _rows(self, columns: Mapping[str, np.ndarray]) -> list[Record]:
         if "row" in self.paths:

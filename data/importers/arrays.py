@@ -18,6 +18,7 @@ from data.importers.formats.array_names import BATCH_WORDS
 from data.importers.saved_arrays import Batches, SavedArray
 from data.importers.shards import deferred, lazy_rows
 from data.importers.tensors import array_files
+from data.tabular.delimited import field_name
 
 
 def arrays_dataset(
@@ -60,6 +61,9 @@ def arrays_dataset(
                 f"{name}: it has {len(values):,} {values.dtype} values for {n_rows:,} rows"
             )
     joined = Tables(table_files(source, tables or {}, paths), columns, rename, n_rows)
+    for old in rename.keys() - found.renamed:
+        if field_name(old) not in joined.headings:
+            raise StoreError(f"No array or column is named '{old}'. Correct --rename.")
     variables = joined.variables()
     for name, per_layer in states.items():
         axes = schema.STATES.get(name, schema.STATES["answer"])
@@ -78,6 +82,10 @@ def _per_layer(name: str, pieces: list[Piece], layers: list[int]) -> list[Batche
     """A state as one (entries, d) array for each layer."""
     if len({piece.is_named for piece in pieces}) > 1:
         raise StoreError(f"'{name}' is there both whole and by layer. Keep one or the other.")
+    if len({bool(piece.batch) for piece in pieces}) > 1:
+        raise StoreError(
+            f"'{name}' is there both whole and in numbered files. Keep one or the other."
+        )
     _check_not_layers(name, pieces, layers)
     axis, found = _layer_axis(name, pieces, layers), []
     for layer in layers:

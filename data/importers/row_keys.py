@@ -1,7 +1,6 @@
 """Finding the rows of a store that a line of a table names."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +10,7 @@ from data.errors import StoreError
 from data.store.store import Store
 from data.tabular.delimited import field_name
 from data.tabular.records import Record, fields_of, read_records
+from data.tabular.renaming import renamed
 from data.text import as_text
 
 IDS = ("row_id", "prefix_id", "query_id")
@@ -22,16 +22,9 @@ def read_renamed(path: Path, keys: Collection[str], rename: Mapping[str, str]) -
     names = {field_name(old): field_name(new) for old, new in rename.items()}
     lines = read_records(path, *keys, "id", *names)
     fields = fields_of(lines)
-    if "id" in fields and "row_id" not in (*fields, *names.values()):
-        names.setdefault("id", "row_id")
     if absent := [old for old in names if old not in fields]:
         raise StoreError(f"{path} has no column '{absent[0]}'. It has: {', '.join(fields)}.")
-    if len({names.get(field, field) for field in fields}) < len(fields):
-        raise StoreError(f"Two columns of {path} would have one name. Rename one of them.")
-    return [
-        replace(line, fields={names.get(key, key): cell for key, cell in line.fields.items()})
-        for line in lines
-    ]
+    return renamed(lines, names, {"id": "row_id"}, path)
 
 
 class RowFinder:

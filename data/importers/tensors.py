@@ -20,6 +20,7 @@ from data.importers.formats.torch_files import torch_file
 from data.importers.formats.values import NoArray, Tensor, check_inflation
 
 TORCH_SUFFIXES = (".pt", ".pth")
+PICKLED = "it holds pickled objects, which are never read"
 HDF5_SUFFIXES = (".h5", ".hdf5")
 SUFFIXES = (".npy", ".npz", ".safetensors", *TORCH_SUFFIXES, *HDF5_SUFFIXES)
 
@@ -64,7 +65,12 @@ def require_file(path: Path) -> None:
 def mapped(path: Path) -> np.ndarray:
     """An .npy file as a memory map."""
     with decoding(str(path)), path.open("rb") as file:
-        return _mapped(file, str(path))
+        if isinstance(array := _mapped(file), NoArray):
+            raise StoreError(
+                f"{path} cannot be read, as {array.why}. Save numbers as numbers, and text in a "
+                "table."
+            )
+        return array
 
 
 def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], Literal["C", "F"], np.dtype]:
@@ -76,13 +82,10 @@ def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], Literal["C", "F"], np.
     return shape, "F" if by_column else "C", dtype
 
 
-def _mapped(file: IO[bytes], what: str) -> np.ndarray:
+def _mapped(file: IO[bytes]) -> np.ndarray | NoArray:
     shape, order, dtype = npy_header(file)
     if dtype.hasobject:
-        raise StoreError(
-            f"{what} holds pickled objects, which are never read. Save numbers as numbers, and "
-            "text in a table."
-        )
+        return NoArray(PICKLED)
     return np.memmap(file, dtype, "r", file.tell(), shape, order)
 
 
@@ -96,9 +99,9 @@ def load_tensors(path: Path, fields: Sequence[str] = ()) -> dict[str, Any]:
     return saved
 
 
-def _npz(path: Path, scratch: Path | None) -> dict[str, Tensor]:
+def _npz(path: Path, scratch: Path | None) -> dict[str, Tensor | NoArray]:
     """Each member is unpacked to an unnamed file, which lasts only as long as its map."""
-    arrays = {}
+    arrays: dict[str, Tensor | NoArray] = {}
     with decoding(str(path)), zipfile.ZipFile(path) as archive:
         members = archive.infolist()  # Python unpacks no more of one than the size that it declares
         check_inflation(path, len(members), sum(member.file_size for member in members))
@@ -107,5 +110,5 @@ def _npz(path: Path, scratch: Path | None) -> dict[str, Tensor]:
             with tempfile.TemporaryFile(dir=scratch) as file, archive.open(member) as packed:
                 shutil.copyfileobj(packed, file)
                 file.seek(0)
-                arrays[name] = _mapped(file, f"'{name}' in {path}")
+                arrays[name] = _mapped(file)
     return arrays

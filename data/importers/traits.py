@@ -12,7 +12,7 @@ from data.attach import Direction
 from data.errors import StoreError, decoding
 from data.importers.formats.array_names import block_of, without_layer
 from data.importers.formats.values import NoArray, Tensor, as_numpy
-from data.importers.tensors import array_files, load_tensors, read_arrays
+from data.importers.tensors import TORCH_SUFFIXES, array_files, load_tensors, read_arrays
 
 BANKED_FIELDS = ("trait", "r_b", "layers")
 T = TypeVar("T")
@@ -65,7 +65,7 @@ def _in_file(
     path: Path, layers: Sequence[int], width: int, offset: int | None
 ) -> Iterator[tuple[Path, str, Direction]]:
     arrays: dict[str, Tensor] = read_arrays(path)
-    if "r_b" in arrays:
+    if "r_b" in arrays and path.suffix.lower() in TORCH_SUFFIXES:
         yield _banked(path, load_tensors(path, BANKED_FIELDS), layers, width)
         return
     listed = _listed_layers(arrays, path)

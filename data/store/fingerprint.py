@@ -113,9 +113,11 @@ def check_attachment(store: Store, name: str, bank: Bank) -> None:
     for needed, then in source.hashes.items():
         if needed in own and then != content_hash(own, needed, source.layer, bank):
             what = {"context": "rows", "answer": "answers"}.get(needed, f"values of '{needed}'")
+            remedy = f"Attach it again with --overwrite, or delete {source.path}"
+            if source.traits_hash:  # new traits join these, and so cannot replace them
+                remedy = f"Move {source.path} away, which holds them, and add them again"
             raise StoreError(
-                f"The {what} of {store.name} have changed since '{name}' was attached. Attach it "
-                f"again with --overwrite, or delete {source.path}."
+                f"The {what} of {store.name} have changed since '{name}' was attached. {remedy}."
             )
     if source.traits_hash and source.traits_hash != own_traits_hash(store, bank):
         raise StoreError(

@@ -90,9 +90,8 @@ def find_header(lines: list[str], name: str, keys: Sequence[str], keyless: bool)
         # A cell may well be the word "answer", but hardly "prefix_id".
         keyed = [line for line in keyed if line.width == 1 and "_" in "".join(line.names)]
     header = max(keyed or [top], key=lambda line: (-line.above, line.cells))
-    return header.above, header.separator if header.cells > 1 else "\t" if name.endswith(
-        "tsv"
-    ) else ","
+    usual = "\t" if name.lower().endswith("tsv") else ","
+    return header.above, header.separator if header.cells > 1 else usual
 
 
 def _split_lines(lines: list[str], separator: str) -> Iterator[_Line]:

@@ -70,7 +70,7 @@ class Record:
 
     def flag(self, name: str) -> bool:
         value = self.fields.get(name)
-        word = "false" if is_blank(value) else str(value).strip().lower()
+        word = "false" if is_blank(value) else str(value).strip().lower().removesuffix(".0")
         if word not in ("true", "yes", "1", "false", "no", "0"):
             raise self.error(f"'{name}' is {value!r:.60}. Write true or false.")
         return word in ("true", "yes", "1")
@@ -303,7 +303,9 @@ def _csv_record(names: list[str], cells: list[str], place: str, separator: str) 
     # The first column may be a data frame's index, which has no name.
     if any(cell.strip() and not name for name, cell in zip(names[1:], cells[1:], strict=True)):
         raise record.error("a cell has no column name. Name it, or quote the text before.")
-    if all(field_name(cell[:200]) == name for name, cell in record.fields.items()):
+    # The one cell of a list of questions may well be "Question?".
+    spelt = field_name if len(record.fields) > 1 else str.strip
+    if all(spelt(cell[:200]) == name for name, cell in record.fields.items()):
         raise record.error("the header is repeated. Remove this line.")
     return record
 

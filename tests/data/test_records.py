@@ -148,3 +148,8 @@ def test_a_parquet_file_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
     pd.DataFrame({"id": ["a" * 1000] * 5000}).to_parquet(tmp_path / "a.parquet")
     with pytest.raises(StoreError, match="unpacks to over"):
         read_records(tmp_path / "a.parquet", "id")
+
+
+def test_a_lone_cell_may_resemble_its_header(tmp_path):
+    (path := tmp_path / "queries.csv").write_text("text\nWhy?\nText?\n")
+    assert [line.text("text") for line in read_records(path, "text")] == ["Why?", "Text?"]

@@ -33,3 +33,9 @@ def component_runs(study: Study, size: int = RUN) -> list[Callable[[int], Array]
         return lambda fold: found[fold].vectors[:, start : min(start + size, count)]
 
     return [run(start) for start in range(0, count, size)]
+
+
+def top_components(study: Study, most: int) -> Array:
+    """(d, k): the first components of all fit rows' answers, within the basis."""
+    count = most if study.settings.basis == "ambient" else min(study.settings.basis, most)
+    return answer_components(study, whole=True)[0].vectors[:, :count]

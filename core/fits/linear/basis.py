@@ -10,6 +10,7 @@ import numpy as np
 
 from core.fits.linear.ridge_fits import answer_bases
 from core.numerics.device import Array, squared_norms
+from core.numerics.linear.projection import columns_within
 from core.numerics.ratios import ratio
 from core.study.gate import Gate, Remedy, named
 from core.study.study import Study
@@ -36,15 +37,11 @@ def outside_basis(study: Study, directions: Directions) -> np.ndarray:
     centre, squares = study.answers.mean(np.sort(study.split.scored)), []
     for fold, basis in enumerate(answer_bases(study)):
         along = in_fold(study, directions, fold)
-        parts = along - _within(basis, along), along
+        parts = along - columns_within(basis, along), along
         for _, block in study.answers.blocks(np.sort(study.split.test[fold])):
             block -= centre
             squares.append([squared_norms((block @ part).T) for part in parts])
     return ratio(*np.sum(squares, axis=0)) > 1 - LEAST_INSIDE
-
-
-def _within(basis: Array | None, columns: Array) -> Array:
-    return columns if basis is None else basis @ (basis.T @ columns)
 
 
 def basis_gates(

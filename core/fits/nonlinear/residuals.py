@@ -11,6 +11,7 @@ from core.fits.linear.ridge_fits import coordinates
 from core.fits.nonlinear.capacity import ALL, LEAST_READ, LEAST_WRITTEN
 from core.numerics.device import Array, like, namespace, squared_norms, sum_by, to_numpy
 from core.numerics.lapack import eigh, solve
+from core.numerics.linear.projection import rows_within
 from core.numerics.linear.ridge import Ridge
 from core.numerics.massive import massive_scale
 from core.numerics.nonlinear.network import Network
@@ -126,7 +127,7 @@ def residual_directions(study: Study, linear: Regression, count: int) -> tuple[A
     residuals = (targets - linear.fit(linear.inputs.take(distinct))[device.put(inverse)]) / scale
     span = basis
     if 2 * count < (linear.targets.dim if basis is None else basis.shape[1]):
-        residuals = residuals if basis is None else residuals @ basis @ basis.T
+        residuals = rows_within(basis, residuals)
         scores = device.put(rng.standard_normal((len(rows), count)))
         for _ in range(3):
             span = qr(residuals.T @ scores)[0]

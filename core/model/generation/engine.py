@@ -27,7 +27,8 @@ GPU_GRANULE = 32
 # Prompts are read in parts of similar length, to spare padding and memory.
 PART_TOKENS = 8192
 MOST_PADDING = 0.2
-LEAST_LIVE = 0.85  # dropping finished rows copies the cache, so it waits for this many to be left
+# Dropping finished rows copies the cache, so it waits until less than this share is live.
+LEAST_LIVE = 0.85
 
 
 class Batch(NamedTuple):

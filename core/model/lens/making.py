@@ -14,7 +14,7 @@ from core.model.lens.files import read_lenses
 from core.model.lens.head import Head
 from core.model.lens.lens import Lens
 from core.model.lens.training import Advance, gather, split_rows, train
-from core.model.stored import matched_to_store
+from core.model.matching import matched_to_store
 from data import Refusal, Store
 
 HELD_OUT_TOKENS = 2048

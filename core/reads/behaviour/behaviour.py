@@ -268,7 +268,8 @@ def _bootstrap(study: Study, rows: np.ndarray) -> tuple[Bootstrap, list[Gate]]:
         return Bootstrap.over(study, rows, {"fold": folds}), []
     sentence = (
         f"The intervals hold the {count} values of '{study.settings.folds}' fixed, and do not "
-        f"cover a new one, which may score very differently. That takes {LEAST_FOLDS_RESAMPLED}."
+        f"cover a new one, which may score very differently. Covering one takes at least "
+        f"{LEAST_FOLDS_RESAMPLED} values."
     )
     gate = Gate(
         "Held-out datasets", "caution", count, sentence, finding="Few datasets are held out"

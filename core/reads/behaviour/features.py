@@ -13,7 +13,7 @@ import xarray as xr
 from core.fits.linear.answer_components import components_task
 from core.numerics.linear.quadratic_forms import root_of_squares, squares_along
 from core.reads.q3.trait_r2 import random_reference
-from core.scoring.gains import LARGE_FLOPS
+from core.scoring.costs import LARGE_FLOPS
 from core.scoring.map_gates import prediction_gates, prediction_seconds, prediction_tasks
 from core.scoring.predictions import ScoredRows, held_out, scored
 from core.scoring.projections import runs_of

@@ -10,6 +10,7 @@ from scipy.special import ndtr
 from core.fits.linear.ridge_fits import answer_basis
 from core.fits.nonlinear.tuning import CURVED_RUNGS
 from core.numerics.device import Array, namespace, squared_norms, to_numpy
+from core.numerics.linear.projection import rows_within
 from core.numerics.ratios import ratio
 from core.reads.behaviour.swaps import (
     CONTRASTS,
@@ -25,7 +26,7 @@ from core.reads.behaviour.swaps import (
     swapped_groups,
 )
 from core.scoring.ceilings import Draws
-from core.scoring.gains import rung_seconds
+from core.scoring.costs import rung_seconds
 from core.scoring.predictions import map_kind
 from core.scoring.store_gates import outlier_cautions
 from core.study.gate import Gate, named
@@ -208,7 +209,7 @@ def _differences(study: Study, pairs: np.ndarray, fold_of: np.ndarray) -> list[A
                 found, (study.answers.take(rows), fold_map(x), x), strict=True
             ):
                 moved = values[len(at) :] - values[: len(at)]
-                total[device.put(at)] = moved if basis is None else moved @ basis @ basis.T
+                total[device.put(at)] = rows_within(basis, moved)
     return found
 
 

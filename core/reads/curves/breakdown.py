@@ -12,7 +12,7 @@ from core.reads.curves.gates import repeated_queries_by_arm
 from core.scoring.map_gates import prediction_gates, prediction_seconds, prediction_tasks
 from core.scoring.predictions import held_out
 from core.scoring.scores import Errors
-from core.study.gate import Gate, named
+from core.study.gate import PERMUTATION_NULL, SIGNAL, Gate, named
 from core.study.intervals import Bootstrap, with_bounds
 from core.study.levels import by_in_key, check_variable, dividing_variables, levels_of
 from core.study.settings import MapSettings
@@ -21,7 +21,6 @@ from core.study.study import Study
 from data import Store
 
 LEAST_GROUPS = 5
-SIGNAL = ("Held-out signal", "Permutation null")
 
 
 class BreakdownSettings(MapSettings):
@@ -93,7 +92,9 @@ def breakdown(study: Study) -> Findings:
     repeated = repeated_queries_by_arm(study)
     # A map that fails overall may still predict within one level, and this read is to show that.
     gates = [
-        replace(gate, status="caution") if gate.name in SIGNAL and gate.status == "fail" else gate
+        replace(gate, status="caution")
+        if gate.name in (SIGNAL, PERMUTATION_NULL) and gate.status == "fail"
+        else gate
         for gate in prediction_gates(study)
     ]
     return result, [*gates, *repeated, _groups_gate(names, np.array(n_groups))]

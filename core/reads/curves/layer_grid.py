@@ -12,6 +12,7 @@ from scipy.special import ndtri, stdtrit
 from core.fits.linear.ridge_fits import SKETCH_COLUMNS, answer_basis, answer_sketch, fitted_ridge
 from core.fits.linear.shared_inputs import SharedInputs, Take
 from core.numerics.device import Array, squared_norms
+from core.numerics.linear.projection import rows_within
 from core.numerics.row_array import RowArray
 from core.scoring.map_gates import seen_inputs
 from core.scoring.retrieval import chance_accuracy, pool_accuracy, standard_pool
@@ -84,7 +85,7 @@ class AnswerLayer:
     def as_scored(self, fold: int, values: Array) -> Array:
         """Less the scored rows' mean, and within the fold's basis."""
         values, basis = values - self.centre, self.bases[fold]
-        return values if basis is None else values @ basis @ basis.T
+        return rows_within(basis, values)
 
 
 def _answer_layers(study: Study) -> list[AnswerLayer]:

@@ -9,7 +9,8 @@ from pydantic import Field, field_validator
 
 from core.fits.nonlinear.tuning import CURVED_RUNGS
 from core.reads.curves.gates import repeated_queries_by_arm
-from core.scoring.gains import Gain, rung_seconds
+from core.scoring.costs import rung_seconds
+from core.scoring.gains import Gain
 from core.scoring.map_gates import seen_inputs
 from core.scoring.predictions import applied, held_out, map_kind, scored
 from core.scoring.retrieval import chance_accuracy, standard_pool, top_accuracy

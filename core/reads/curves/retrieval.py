@@ -28,6 +28,7 @@ from core.scoring.retrieval import (
     distinct_answers,
 )
 from core.scoring.store_gates import fold_gates
+from core.study.gate import SIGNAL
 from core.study.intervals import Bootstrap, with_bounds
 from core.study.settings import MapSettings
 from core.study.states import batches
@@ -88,6 +89,7 @@ def _tasks(study: Study) -> list[Task]:
     question="curves",
     asks="Does a predicted answer pick out the real one among many others?",
     settings=RetrievalSettings,
+    version=2,
     builds_on=_tasks,
     seconds=prediction_seconds,
     outputs={
@@ -153,7 +155,7 @@ def retrieval(study: Study) -> Findings:
     )
     # A map can retrieve with an R² below 0, so the gates on ridge's R² do not bind this read.
     if study.settings.map != "ridge":
-        gates = [one for one in prediction_gates(study) if one.name != "Held-out signal"]
+        gates = [one for one in prediction_gates(study) if one.name != SIGNAL]
     else:
         gates = [*fold_gates(study), *(seen_inputs(study, arm) for arm in study.arms)]
     return result, [*gates, *repeated_queries_by_arm(study)]
@@ -163,9 +165,9 @@ def _pool(study: Study, fold: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows with distinct answers, in a seeded order: those of this fold, and those of others."""
     tests, rng = study.split.test, study.rng("pool", fold)
     others = np.concatenate([tests[fold][:0], *tests[:fold], *tests[fold + 1 :]])
-    if study.inputs("context").n_distinct(study.split.train[fold]) < (
-        LEAST_ROWS_PER_DIM * study.store.dim
-    ):
+    n_train = study.inputs("context").n_distinct(study.split.train[fold])
+    # Other folds' answers trained this map, and kNN's prediction stays near a few of them.
+    if study.settings.map == "knn" or n_train < LEAST_ROWS_PER_DIM * study.store.dim:
         others = others[:0]
     rows = np.concatenate([rng.permutation(tests[fold]), rng.permutation(others)])
     rows = distinct_answers(study, rows[:MOST_POOL])

@@ -12,8 +12,8 @@ from core.numerics.device import Array, to_numpy
 from core.reads.foundation.families import Family, FamilySettings, family_of, family_tasks
 from core.reads.foundation.trait_examples import EXAMPLE_OUTPUTS
 from core.reads.q3.trait_verdicts import VERDICT_OUTPUTS, verdict_evidence, with_verdicts
+from core.scoring.costs import LARGE_FLOPS
 from core.scoring.decode_noise import noise_gate, scored_ceilings
-from core.scoring.gains import LARGE_FLOPS
 from core.scoring.map_gates import (
     directions_gate,
     prediction_gates,
@@ -68,7 +68,7 @@ def _seconds(study: Study) -> float:
     question="foundation",
     asks="Along which directions is the answer predicted worst, and on which rows?",
     settings=DirectionSettings,
-    version=3,
+    version=4,
     uses=DRAWS,
     outputs=OUTPUTS,
     builds_on=lambda study: [*prediction_tasks(study), *family_tasks(study)],
@@ -121,6 +121,9 @@ def _scored(along: Projections, bootstrap: Bootstrap, of_fold: Callable[..., Arr
     per_arm, intervals = ("arm", "direction"), [one.interval(bootstrap) for one in errors]
     predicted = dict(zip(along.study.arms, along.predicted, strict=True))
     evidence = verdict_evidence(along.study, "direction", along.truth * along.varies, predicted)
+    if (along.study.settings.map, along.study.settings.penalty) != ("ridge", "chosen"):
+        # Only a tuned ridge bounds what a linear read-out could reach.
+        evidence = evidence.assign(evidence[["linear_bound", "linear_bound_interval"]] * np.nan)
     return (
         along.examples("direction")
         .assign(evidence)

@@ -1,5 +1,6 @@
 """`examples`: each row's and prefix's error, and what lies nearest to them."""
 
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -11,7 +12,7 @@ from core.fits.linear.ridge_fits import answer_bases
 from core.numerics.device import Array, squared_norms, to_numpy
 from core.numerics.nonlinear.neighbours import nearest
 from core.numerics.ratios import ratio
-from core.scoring.gains import LARGE_FLOPS
+from core.scoring.costs import LARGE_FLOPS
 from core.scoring.gaps import Clouds
 from core.scoring.map_gates import prediction_gates, prediction_seconds, prediction_tasks
 from core.scoring.predictions import held_out
@@ -108,8 +109,9 @@ def _nearest_answers(held: HeldOut, arm: str, pool: np.ndarray) -> np.ndarray:
     def within(fold: int, values: Array) -> Array:
         return values if (basis := bases[fold]) is None else values @ basis
 
+    pool_in = lru_cache(1)(lambda fold: within(fold, whole))
     for fold, rows, truth, predicted in held.blocks():
-        answers, truth, predicted = (within(fold, one) for one in (whole, truth, predicted))
+        answers, truth, predicted = pool_in(fold), within(fold, truth), within(fold, predicted)
         study.progress(study.label, fold / len(study.split))
         _, first, inverse = np.unique(
             study.inputs(arm).entry[rows], return_index=True, return_inverse=True

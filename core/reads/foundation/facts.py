@@ -14,6 +14,7 @@ from core.fits.linear.ridge_fits import (
 from core.numerics.device import Array, to_numpy
 from core.numerics.linear.moments import Moments, column_mean, spectrum_of
 from core.numerics.linear.patterns import copying_response
+from core.numerics.linear.projection import columns_within
 from core.numerics.linear.ridge import Ridge
 from core.numerics.ratios import ratio
 from core.reads.foundation import slopes
@@ -149,7 +150,7 @@ def _averaged_against_context(study: Study) -> dict[str, Any]:
 
     def copy_of(fit: Ridge) -> Array:
         weight = copying_response(fit, study.device.eye(study.store.dim))
-        return weight if basis is None else basis @ (basis.T @ weight)
+        return columns_within(basis, weight)
 
     across, ceiling, of_copy, basis = [], [], [], answer_basis(study, 0, whole=True)
     for split in study.each(range(n_splits(study))):

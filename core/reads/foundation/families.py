@@ -19,7 +19,7 @@ from core.operators.operator import (
     is_imported,
     operator_gates,
 )
-from core.operators.truncation import Truncation
+from core.operators.truncation import WHOLE_MAP_GATE, Truncation
 from core.operators.weighted import WeightedSingular, weighted_folds, weighted_of, weighted_operator
 from core.reads.q4.kernel import bounds_task, enough_inputs, kernel_directions
 from core.reads.q5.eigen import eigen
@@ -75,7 +75,12 @@ def family_of(study: Study) -> Family:
         raise Refusal(f"The {source.replace('_', ' ')} map {none}. Choose other directions.")
     if not len(family.numbers):  # a stand-in, so that there is a result to carry the gate
         return Family(np.array([0]), np.eye(study.store.dim, 1), failed)
-    return replace(family, gates=failed)
+    truncated = [
+        replace(gate, arm=None, remedy=None)
+        for gate in family.gates
+        if (gate.name, gate.status, gate.arm) == (WHOLE_MAP_GATE, "caution", source)
+    ]
+    return replace(family, gates=[*failed, *truncated])
 
 
 def family_tasks(study: Study) -> list[Task]:

@@ -16,6 +16,7 @@ from core.numerics.device import Array, add_by, squared_norms, sum_by, to_numpy
 from core.numerics.linear.effects import Crossing
 from core.numerics.linear.moments import column_mean
 from core.numerics.linear.patterns import copying_response
+from core.numerics.linear.projection import columns_within, rows_within
 from core.numerics.ratios import ratio
 from core.scoring.agreement import (
     cosine_of,
@@ -136,7 +137,7 @@ def _copy_slope(study: Study, arm: str) -> xr.Dataset:
         x, basis = inputs.take(rows[-1]), answer_basis(study, fold)
         x = x - column_mean(x)
         both = [copying_response(fits[fold], x.T).T, x]
-        both = both if basis is None else [part @ basis @ basis.T for part in both]
+        both = [rows_within(basis, part) for part in both]
         pairs.append(study.device.xp.concat(both, axis=1))
     bootstrap = Bootstrap.over(study, np.concatenate(rows), {"prefix": study.rows.prefix})
     return _slope(lambda: pairs, bootstrap)
@@ -178,7 +179,7 @@ def _paired(
     both = zip(own.blocks(only), context.blocks(only), strict=True)
     for (fold, rows, _, first), (*_, second) in both:
         mean, basis = fits[fold].mean_y - own.centre, answer_basis(study, fold)
-        mean = mean if basis is None else basis @ (basis.T @ mean)
+        mean = columns_within(basis, mean)
         yield rows, study.device.xp.concat([first - mean, second - mean], axis=1)
 
 

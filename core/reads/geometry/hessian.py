@@ -10,9 +10,9 @@ from core.fits.nonlinear.rungs import fitted_rungs
 from core.geometry.hessian import Spectrum, spectrum_from_products
 from core.numerics.ratios import ratio
 from core.reads.geometry.curvature import fold_curvatures, summed_products
-from core.scoring.gains import rung_seconds
-from core.scoring.map_gates import fold_gates
+from core.scoring.costs import rung_seconds
 from core.scoring.predictions import held_out, scored
+from core.scoring.store_gates import fold_gates
 from core.study.gate import Gate
 from core.study.intervals import Bootstrap, with_bounds
 from core.study.settings import DrawSettings, RungSettings

@@ -12,7 +12,7 @@ from core.geometry.preference_fit import Masks, fit_preferences
 from core.geometry.skew import LEAST_MATCHES, inner_masks, match_codes
 from core.scoring.store_gates import fold_gates
 from core.study.folds import grouped_split
-from core.study.gate import Gate, certified
+from core.study.gate import SIGNAL, Gate, certified
 from core.study.intervals import Bootstrap, with_bounds
 from core.study.settings import DrawSettings
 from core.study.steps import Findings, Output, read
@@ -161,9 +161,9 @@ def signal_gate(found: SkewResult) -> Gate:
     best = max(found.scalar_accuracy, found.skew_accuracy)
     sentence = f"The better model picks the winner of {best:.1%} of held-out pairs"
     if found.scalar_interval[0] > 0.5 or found.skew_interval[0] > 0.5:
-        return Gate("Held-out signal", "pass", best, f"{sentence}.")
+        return Gate(SIGNAL, "pass", best, f"{sentence}.")
     sentence += ", which is not shown to beat a coin. More pairs would narrow that."
-    return Gate("Held-out signal", "fail", best, sentence)
+    return Gate(SIGNAL, "fail", best, sentence)
 
 
 def pairs_gate(found: SkewResult, n_pairs: int) -> Gate:

@@ -26,9 +26,11 @@ from core.reads.q1.prefix_means import (
 )
 from core.reads.q1.read_out_limits import KERNELS, LeastSquares
 from core.scoring import gains
+from core.scoring.costs import rung_seconds
 from core.scoring.crossing import ENOUGH_GROUPS, left_out_gate
-from core.scoring.map_gates import distinct_inputs, fold_gates
+from core.scoring.map_gates import distinct_inputs
 from core.scoring.scores import r_squared, rounding_variance
+from core.scoring.store_gates import fold_gates
 from core.study.arms import Inputs
 from core.study.folds import HELD_OUT, oversized
 from core.study.gate import certified
@@ -117,7 +119,7 @@ def _tasks(study: Study) -> list[Task]:
     needs=("prefix_id", "prefix_end"),
     outputs=OUTPUTS,
     builds_on=_tasks,
-    seconds=lambda study: 2 * gains.rung_seconds(study, "prefix_end"),
+    seconds=lambda study: 2 * rung_seconds(study, "prefix_end"),
 )
 def chain(asked: Study) -> Findings:
     """Paths to a prefix's mean answer: from prefix end e; from e by way of the mean context v̄, with
@@ -125,13 +127,13 @@ def chain(asked: Study) -> Findings:
     study = by_prefix(asked)
     left_out = _unlike_the_others(study)
     paths = Paths(study, left_out)
-    folds, predicted = [], np.zeros_like(paths.contexts.halves)
+    folds, weight = [], np.zeros(())
     for fold in study.each(np.unique(paths.fold).tolist()):
         found, second = paths.of_fold(fold)
         folds.append(found)
-        predicted += paths.contexts.halves @ second.T
+        weight = weight + second
     squares = {name: np.concatenate([one[name] for one in folds]) for name in folds[0]}
-    result = _summary(paths, squares, predicted)
+    result = _summary(paths, squares, paths.contexts.halves @ weight.T)
     unconverged = [] if squares["converged"].all() else ["the nonlinear first stage"]
     gates = [
         *fold_gates(study),

@@ -8,6 +8,7 @@ import scipy.sparse
 from core.fits.linear.ridge_fits import answer_basis, coordinates, ridge_fits
 from core.numerics.device import Array, to_numpy
 from core.numerics.linear.effects import BetweenGroups
+from core.numerics.linear.projection import rows_within
 from core.numerics.linear.ridge import Ridge
 from core.numerics.ratios import ratio
 from core.scoring.predictions import held_out
@@ -55,7 +56,7 @@ def confounding(study: Study, query: Ridge, divisors: np.ndarray) -> dict[str, A
 
     for fold, rows, truth, predicted in held.blocks(in_order=False):
         level, basis = fits[fold].mean_y - held.centre, answer_basis(study, fold)
-        predicted = predicted - (level if basis is None else level @ basis @ basis.T)
+        predicted = predicted - (rows_within(basis, level))
         parts[rows, 0] = products(predicted, truth)
         parts[rows, 1] = products(predicted, device.put(effects[place[rows]]))
     between = BetweenGroups(study.rows.prefix[held.rows], study.rows.groups("query")[held.rows])

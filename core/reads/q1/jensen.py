@@ -7,11 +7,13 @@ import scipy  # which loads its slow `stats` only on use
 import xarray as xr
 from pydantic import Field
 
+from core.fits.linear.answer_components import top_components
 from core.fits.linear.basis import basis_gates, outside_basis
-from core.fits.linear.ridge_fits import answer_components, fitted_components
+from core.fits.linear.ridge_fits import fitted_components
 from core.fits.nonlinear.tuning import CURVED_RUNGS
-from core.numerics.device import to_numpy
+from core.numerics.signs import signed
 from core.scoring import gains
+from core.scoring.costs import both_fold_seconds, rung_seconds
 from core.scoring.curvature import (
     NEGLIGIBLE_GAIN,
     Evidence,
@@ -108,7 +110,7 @@ def _tasks(study: Study) -> list[Task]:
 
 
 def _seconds(study: Study) -> float:
-    fits = gains.both_fold_seconds(study, ARM) + 0.7 * gains.rung_seconds(study, ARM)
+    fits = both_fold_seconds(study, ARM) + 0.7 * rung_seconds(study, ARM)
     return fits if study.settings.map in CURVED_RUNGS else fits / 10
 
 
@@ -193,11 +195,8 @@ def _projections(study: Study, vectors: dict[str, np.ndarray]) -> dict[str, Any]
     answers' own deviation along each. Components only describe the gap, so all fit rows give them.
     """
     held, names = held_out(study, ARM), study.traits[0]
-    most = MOST_COMPONENTS if study.settings.basis == "ambient" else study.settings.basis
-    components = to_numpy(answer_components(study, whole=True)[0].vectors)
-    components = components[:, : min(most, MOST_COMPONENTS)]
-    largest = components[np.abs(components).argmax(axis=0), np.arange(components.shape[1])]
-    frames = {"component": (np.arange(components.shape[1]), components * np.sign(largest))}
+    components = signed(top_components(study, MOST_COMPONENTS))
+    frames = {"component": (np.arange(components.shape[1]), components)}
     frames |= {"trait": (names, study.traits[1])} if len(names) else {}
     found: dict[str, Any] = {}
     for dim, (labels, directions) in frames.items():

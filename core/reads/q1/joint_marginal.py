@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from core.fits.linear.answer_components import components_task
-from core.fits.linear.ridge_fits import answer_components, block_overlap, fitted_ridge, whole_fit
+from core.fits.linear.answer_components import components_task, top_components
+from core.fits.linear.ridge_fits import block_overlap, fitted_ridge, whole_fit
 from core.numerics.device import Array
 from core.numerics.linear.ridge import Ridge, ridge_side_by_side
 from core.numerics.ratios import ratio
@@ -160,10 +160,9 @@ def _deciding_shares(study: Study, held: Study, query: Ridge) -> tuple[xr.Datase
 
 def _written_directions(study: Study) -> dict[str, Array]:
     """By dimension, the unit answer directions (d, k) along which the maps are compared."""
-    basis = study.settings.basis
-    most = MOST_COMPONENTS if basis == "ambient" else min(basis, MOST_COMPONENTS)
-    directions = {"component": answer_components(study, whole=True)[0].vectors[:, :most]}
-    if "traits" in study.store and basis == "ambient":  # within a basis, a trait is not itself
+    directions = {"component": top_components(study, MOST_COMPONENTS)}
+    # Within a basis, a trait is not itself.
+    if "traits" in study.store and study.settings.basis == "ambient":
         directions["trait"] = study.device.put(study.traits[1])
     return directions
 

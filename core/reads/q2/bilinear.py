@@ -6,13 +6,15 @@ import numpy as np
 import xarray as xr
 
 from core.reads.q2.rank_sweep import RANKS, n_outputs, n_seeds, swept_ranks
+from core.scoring.costs import rung_seconds
 from core.scoring.curvature import answer_weightings
-from core.scoring.gains import rung_seconds, scaled_errors
-from core.scoring.map_gates import MOST_SEEN_SHARE, directions_gate, fold_gates
+from core.scoring.gains import scaled_errors
+from core.scoring.map_gates import directions_gate
 from core.scoring.predictions import held_out, scored
 from core.scoring.scores import Errors
+from core.scoring.store_gates import MOST_SEEN_SHARE, fold_gates
 from core.study import arms, folds
-from core.study.gate import Gate, Remedy, certified
+from core.study.gate import SIGNAL, Gate, Remedy, certified
 from core.study.intervals import Bootstrap, with_bounds
 from core.study.settings import STITCH, DrawSettings, RungSettings
 from core.study.steps import TRAITS, Findings, Output, Task, read
@@ -262,9 +264,9 @@ def _signal(selected: xr.Dataset) -> Gate:
         f"Held-out R² at the selected rank is {r2:.3f} (95% interval {low:z.3f} to {high:z.3f})"
     )
     if low > 0:
-        return Gate("Held-out signal", "pass", r2, f"{sentence}.")
+        return Gate(SIGNAL, "pass", r2, f"{sentence}.")
     sentence += ", so prefix and query are not shown to predict anything. Add more of each."
-    return Gate("Held-out signal", "fail", r2, sentence, finding="Nothing is predicted")
+    return Gate(SIGNAL, "fail", r2, sentence, finding="Nothing is predicted")
 
 
 def _convergence(result: xr.Dataset) -> Gate:

@@ -144,8 +144,9 @@ class BlockInteraction:
         return self._energy_and_share(means[0], means[1], self._noise(directions).mean(axis=0))
 
     def described(self, dim: str, directions: np.ndarray) -> dict[str, Any]:
-        variables: dict[str, Any] = {f"{dim}_noise": (dim, self._noise(directions).mean(axis=0))}
-        found = zip(self.measured(directions), self._intervals(directions), strict=True)
+        noise = self._noise(directions)
+        variables: dict[str, Any] = {f"{dim}_noise": (dim, noise.mean(axis=0))}
+        found = zip(self.measured(directions), self._intervals(directions, noise), strict=True)
         for name, (values, bounds) in zip(("energy", "share"), found, strict=True):
             variables[f"{dim}_{name}"] = (dim, values)
             variables[f"{dim}_{name}_interval"] = with_bounds(dim, bounds)
@@ -157,14 +158,13 @@ class BlockInteraction:
         energy = mixed * (mixed > self._rounding) - noise
         return np.stack([energy, ratio(energy, total * (total > self._rounding))])
 
-    def _intervals(self, directions: np.ndarray) -> list[np.ndarray]:
+    def _intervals(self, directions: np.ndarray, noise: np.ndarray) -> list[np.ndarray]:
         """Of energy and share. Resamples the block's prefixes and queries and, apart from those,
         the drawn prefixes."""
         bootstrap, n_cells = self.cells.bootstrap(), math.prod(self.cells.shape)
         runs = [np.stack([parts[-1], sum(parts)], axis=2) for parts in self._squares(directions)]
         sums = bootstrap.sums(np.concatenate(runs).reshape(n_cells, 2, directions.shape[1]))
         means = sums / bootstrap.sums(np.ones((n_cells, 1, 1)))
-        noise = self._noise(directions)
         if self.draws:
             noise = resampled_noise(self.study, self.draws, noise, bootstrap.resamples)
         return list(

@@ -22,7 +22,7 @@ from core.operators.channel_fits import (
     whitening_of,
     whole_channel_penalty,
 )
-from core.operators.operator import operator_of, singular_tasks
+from core.operators.operator import memorising_gates, operator_of, singular_tasks
 from core.operators.operator_nulls import (
     CUTS,
     KEPT,
@@ -38,14 +38,12 @@ from core.reads.q3.channels import channel_seconds, channels
 from core.scoring.agreement import LEAST_GROUPS, groups_to_halve, halves
 from core.scoring.map_gates import SIGNIFICANCE, map_gates
 from core.scoring.spectrum_gates import (
-    PERMUTATION_NULL,
-    SIGNAL,
     joint_p_value,
     keeping_null_findings,
     matched_size,
     null_band,
 )
-from core.study.gate import Gate, certified
+from core.study.gate import PERMUTATION_NULL, SIGNAL, Gate, certified
 from core.study.intervals import with_bounds
 from core.study.per_fold import PerFold, fold_pieces
 from core.study.settings import ArmDrawSettings
@@ -202,7 +200,7 @@ class Arm:
     question="q3",
     asks="Do the arms read and write the same directions?",
     settings=AngleSettings,
-    version=3,
+    version=4,
     outputs=OUTPUTS,
     builds_on=_tasks,
     seconds=_seconds,
@@ -221,7 +219,7 @@ def angles(study: Study) -> Findings:
     for kind, prefix in PREFIXES.items():
         found = _of_kind(study, arms, kind)
         own = [gate for arm in study.arms for gate in _gates(study, found, kind, arm)]
-        own += _noisy_maps(of_maps) if kind == "singular" else []
+        own += [*_noisy_maps(of_maps), *memorising_gates(study)] if kind == "singular" else []
         judged = _judged(found, [*of_maps, *own])
         parts.append(judged.rename({name: f"{prefix}{name}" for name in judged.data_vars}))
         gates += own

@@ -174,7 +174,7 @@ def with_verdicts(result: xr.Dataset, gates: list[Gate]) -> xr.Dataset:
     )
     failed = {gate.arm for gate in gates if gate.status == "fail"}
     shown = ["withheld" if failed & {None, *RESTS_ON.get(one, ())} else one for one in verdict]
-    dims = result["ceiling"].dims
+    dims, undecided = result["ceiling"].dims, np.where(np.equal(shown, "withheld"), "", undecided)
     return result.assign(
         predicts=predicts, verdict=(dims, shown), undecided=(dims, undecided)
     ).assign_attrs(thresholds=THRESHOLDS)

@@ -19,7 +19,7 @@ from core.reads.q4.causal_effects import effects
 from core.reads.q4.causal_trials import Trials
 from core.reads.q4.causal_verdicts import dose_size, judged
 from core.reads.q4.interventions import InterventionDesign
-from core.reads.q4.kernel import kernel
+from core.reads.q4.kernel import INPUTS_GATE, kernel
 from core.study.gate import Gate, inherited
 from core.study.intervals import Bootstrap
 from core.study.settings import DrawSettings
@@ -212,7 +212,7 @@ def _kernel(study: Study) -> tuple[np.ndarray, list[Gate]]:
     found = kernel(study)
     gates = inherited(found)
     ignored = signed(found["ignored_direction"].sel(arm="context").values.T).T
-    (enough,) = (gate for gate in gates if gate.name == "More inputs than dimensions")
+    (enough,) = (gate for gate in gates if gate.name == INPUTS_GATE)
     if enough.status != "fail" and len(ignored):
         said = found["direction_verdict"].sel(arm="context").values[: study.settings.directions]
         return ignored, [*gates, *_candidates(int((said == "inconclusive").sum()))]

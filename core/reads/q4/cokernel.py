@@ -19,6 +19,7 @@ from core.operators.operator import (
     ambient,
     basis_set_aside,
     is_imported,
+    memorising_gates,
     operator_gates,
     singular_tasks,
 )
@@ -82,7 +83,7 @@ def _tasks(study: Study) -> list[Task]:
     question="q4",
     asks="How much of each trait lies beyond what the map can write?",
     settings=CokernelSettings,
-    version=2,
+    version=3,
     outputs=OUTPUTS,
     needs=("traits",),
     uses=TRAITS,
@@ -103,6 +104,8 @@ def cokernel(study: Study) -> Findings:
     gates = inherited(counted)
     if is_imported(study):
         gates = [*operator_gates(study), *(_borrowed_count(gates, arm) for arm in study.arms)]
+    else:
+        gates += memorising_gates(study)
     result["verdict"] = result["verdict"].where(certified(result, gates), "withheld")
     return result.assign(count=counted["count"]), [*gates, *set_aside, *scales_of(study).gates()]
 

@@ -31,6 +31,7 @@ from core.study.study import Study
 
 LISTED_DIRECTIONS = 32
 KINDS = {"kept": "read", "ignored": "ignored", "undecided": "inconclusive"}
+INPUTS_GATE = "More inputs than dimensions"
 REACH_GATE = "Penalty reach"
 
 OUTPUTS = {
@@ -266,7 +267,7 @@ def enough_inputs(study: Study, arm: str) -> Gate:
                 f"than {dim:,}, it may never have met what it seems to ignore."
             )
             return Gate(
-                "More inputs than dimensions",
+                INPUTS_GATE,
                 "caution",
                 None,
                 sentence,
@@ -277,11 +278,9 @@ def enough_inputs(study: Study, arm: str) -> Gate:
     n = study.inputs(arm).n_distinct(rows)
     sentence = f"The operator was fitted on {n:,} distinct inputs in {dim:,} dimensions"
     if n > dim:
-        return Gate("More inputs than dimensions", "pass", n, f"{sentence}.", arm)
+        return Gate(INPUTS_GATE, "pass", n, f"{sentence}.", arm)
     sentence += ", too few to tell what it ignores from what it never met. Add distinct inputs."
-    return Gate(
-        "More inputs than dimensions", "fail", n, sentence, arm, finding="Too few distinct inputs"
-    )
+    return Gate(INPUTS_GATE, "fail", n, sentence, arm, finding="Too few distinct inputs")
 
 
 def penalty_reach(study: Study, arm: str) -> Gate:

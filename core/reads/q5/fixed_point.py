@@ -19,6 +19,7 @@ from core.fits.linear.ridge_fits import answer_components, whole_fit
 from core.numerics.device import squared_norms, to_numpy
 from core.numerics.lapack import svd
 from core.numerics.linear.patterns import let_through, patterns
+from core.numerics.signs import signed
 from core.numerics.spectral.eigen import product_norm
 from core.operators import truncation as truncations
 from core.operators.column_scales import scales_of
@@ -51,6 +52,7 @@ MOST_SHIFT = 0.5  # in answer radii
 NEIGHBOURS = 5
 SHOWN_ANSWERS = 600
 
+CLEAR_GATE, STEADY_GATE = "Spectrum clear of 1", "Steady fixed point"
 OUTPUTS = truncations.OUTPUTS | {
     "point": Output("Fixed point", "x*, in the store's coordinates"),
     "margin": Output(
@@ -215,8 +217,7 @@ class _AnswerCloud:
         self.radius = float(np.sqrt(to_numpy(components.variance).sum(dtype=float)))
         if not self.radius:
             raise Refusal("The answers do not vary. Choose another target or filter.")
-        first = to_numpy(components.vectors[:, 0]).astype(float)
-        self.axis = first * np.sign(first.max() + first.min())  # a sign that no solver decides
+        self.axis = signed(components.vectors[:, :1])[:, 0]
 
     def position(self, states: np.ndarray) -> np.ndarray:
         """(..., 2) in radii: along the first answer component, and the distance from that line.
@@ -275,7 +276,7 @@ def _imported_gates(found: xr.Dataset) -> list[Gate]:
         sentence += " So the fixed point could be anywhere."
     return [
         replace(clear, status="fail" if clear.status == "fail" else "caution", sentence=sentence),
-        no_refits("Steady fixed point", "caution", "how far its fixed point would move", arm),
+        no_refits(STEADY_GATE, "caution", "how far its fixed point would move", arm),
     ]
 
 
@@ -287,11 +288,9 @@ def _clear_of_one(found: xr.Dataset) -> Gate:
         f"to within {reach:.2g}"
     )
     if margin > reach:
-        return Gate("Spectrum clear of 1", "pass", margin, f"{sentence}.", arm)
+        return Gate(CLEAR_GATE, "pass", margin, f"{sentence}.", arm)
     sentence += ", so the fixed point could be anywhere. More groups may help."
-    return Gate(
-        "Spectrum clear of 1", "fail", margin, sentence, arm, finding="1 may be an eigenvalue"
-    )
+    return Gate(CLEAR_GATE, "fail", margin, sentence, arm, finding="1 may be an eigenvalue")
 
 
 def _steady(found: xr.Dataset) -> Gate:
@@ -302,8 +301,6 @@ def _steady(found: xr.Dataset) -> Gate:
     )
     worst, arm = np.maximum(spread, shift), found["arm"].item()
     if worst <= MOST_SHIFT:
-        return Gate("Steady fixed point", "pass", worst, f"{sentence}.", arm)
+        return Gate(STEADY_GATE, "pass", worst, f"{sentence}.", arm)
     sentence += ". Quote it with its spread and its penalty."
-    return Gate(
-        "Steady fixed point", "caution", worst, sentence, arm, finding="The fixed point moves"
-    )
+    return Gate(STEADY_GATE, "caution", worst, sentence, arm, finding="The fixed point moves")

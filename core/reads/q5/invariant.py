@@ -71,24 +71,17 @@ class InvariantSettings(SubspaceSettings):
     question="q5",
     asks="Which subspaces does the map keep closed?",
     settings=InvariantSettings,
-    version=3,
+    version=4,
     outputs=OUTPUTS,
     uses=TRAITS,
     builds_on=lambda study: [*mode_tasks(study), *unseen_context_tasks(study)],
     seconds=lambda study: 2 + study.store.dim**2 * (2.6e-10 * study.store.n_rows + 1e-5),
 )
 def invariant(study: Study) -> Findings:
-    gates = [] if is_imported(study) else [directions_gate(study.split, "subspaces")]
-    per_arm, gates = (
-        [],
-        [
-            *gates,
-            *operator_gates(study),
-            *unseen_context_gates(study),
-            *basis_kept(study),
-            *scales_of(study).gates(),
-        ],
-    )
+    per_arm, gates = [], [*operator_gates(study), *unseen_context_gates(study), *basis_kept(study)]
+    gates += scales_of(study).gates()
+    if study.can_split and not is_imported(study):
+        gates.insert(0, directions_gate(study.split, "subspaces"))
     for arm in study.each(study.arms):
         stability = stabilities(study, arm)[0]
         found = _leading_clusters(stability)

@@ -14,6 +14,7 @@ from core.fits.linear.bootstrap_refits import Factored
 from core.fits.linear.ridge_fits import answer_basis, ridge_fits, whole_fit
 from core.numerics.device import to_numpy
 from core.numerics.linear.patterns import covariance_root, let_through
+from core.numerics.linear.projection import columns_within
 from core.numerics.linear.ridge import Ridge
 from core.numerics.ratios import ratio
 from core.numerics.spectral.eigen import conjugates
@@ -46,7 +47,7 @@ def _projected(
     # Complex columns are held as their real parts beside their imaginary parts.
     read = study.device.put(np.hstack([g.real, g.imag])) / truncation.scale[:, None]
     basis, inputs = answer_basis(study, fold), study.inputs(truncation.arm)
-    written = read if basis is None else basis @ (basis.T @ read)
+    written = columns_within(basis, read)
     for rows, y in study.answers.blocks(study.split.test[fold]):
         parts = (inputs.take(rows) - fit.mean_x) @ read, (y - fit.mean_y) @ written
         halves = (np.split(to_numpy(part).astype(float), 2, axis=1) for part in parts)
@@ -64,7 +65,7 @@ def residuals(truncation: Truncation, modes: Modes) -> tuple[np.ndarray, np.ndar
             blocks = _projected(study, truncation, fold, fits[fold], g)
             return np.sum([(np.abs([y - values * x, x, y]) ** 2).sum(axis=1) for x, y in blocks], 0)
 
-        sums = np.sum(list(study.map(of_fold, range(len(study.split)))), axis=0)
+        sums = np.sum(list(study.map(of_fold, study.split.scoring_folds)), axis=0)
     errors, inputs, answers = sums + sums[:, conjugates(modes.values)]
     return np.sqrt(ratio(errors, inputs)), r_squared(errors, answers)
 

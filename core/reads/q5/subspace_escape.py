@@ -46,7 +46,7 @@ class Escape:
         if not members or not has_new_rows(study):
             return cls(_share(found), _share(found), _share(found), _share(null))
         random = _random_bases(study, arm, max(sizes))
-        for fold in study.each(range(len(study.split))):
+        for fold in study.each(study.split.scoring_folds):
             operator = truncation.of(Factored.of(operator_of(study, arm).fold_fits[fold]))
             bases = _matched_bases(study, operator, modes, members)
             held = _HeldOutMap.of(study, arm, fold, bases)

@@ -9,10 +9,12 @@ from core.fits.linear.ridge_fits import answer_components
 from core.model.source import PREFIXES, is_normed
 from core.numerics.device import to_numpy
 from core.numerics.signs import signed
+from core.operators.truncation import WHOLE_MAP_GATE
 from core.reads.live import ModelSettings, model_of, model_read
-from core.reads.q4.kernel import kernel
-from core.reads.q5.fixed_point import fixed_point
-from core.reads.q5.singular import SingularSettings, singular
+from core.reads.q4.kernel import INPUTS_GATE, REACH_GATE, kernel
+from core.reads.q5.fixed_point import CLEAR_GATE, STEADY_GATE, fixed_point
+from core.reads.q5.singular import NULL_GATE, SingularSettings, singular
+from core.scoring.spectrum_gates import MATCHED_GATE
 from core.study.gate import Gate, certified, gates_of, inherited
 from core.study.steps import Findings, Output, Task
 from core.study.study import Study
@@ -23,9 +25,9 @@ if TYPE_CHECKING:
 SOURCES = (singular, kernel, fixed_point)
 # The gates that bind the tokens of one of those reads only.
 OWN_GATES = {
-    "singular": ("Spectrum null", "Matched size"),
-    "kernel": ("More inputs than dimensions", "Penalty reach"),
-    "point": ("Spectrum clear of 1", "Steady fixed point", "Whole map"),
+    "singular": (NULL_GATE, MATCHED_GATE),
+    "kernel": (INPUTS_GATE, REACH_GATE),
+    "point": (CLEAR_GATE, STEADY_GATE, WHOLE_MAP_GATE),
 }
 TYPICAL_OF = 512
 LENS_TOLERANCE = 0.01  # nats: at the last layer both lenses are exact, but for rounding

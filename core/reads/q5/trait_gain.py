@@ -15,6 +15,7 @@ from core.operators.operator import (
     singular_tasks,
 )
 from core.operators.sampling_noise import Probe
+from core.scoring.curvature import more_inputs
 from core.scoring.imported_gates import no_refits
 from core.study.gate import Gate, certified, named
 from core.study.steps import TRAITS, Findings, Output, read
@@ -107,11 +108,10 @@ def _copy_gate(study: Study, found: xr.Dataset, arm: str) -> Gate:
         return Gate(
             COPY_GATE, "pass", 0, "The inputs vary along every trait enough to test it.", arm
         )
-    more = {"context": "prefixes and queries", "bare_query": "queries"}.get(arm, "prefixes")
     sentence = (
         f"The inputs leave so much of {len(missed)} of {found.sizes['trait']} traits unseen "
         f"({named(missed)}) that an exact copy could not be called maintained, and their gains "
-        f"may be too low. The intervals allow for that. Add more {more}."
+        f"may be too low. The intervals allow for that. Add {more_inputs(study, arm)}."
     )
     return Gate(
         COPY_GATE, "caution", len(missed), sentence, arm, finding="Some traits are partly unseen"

@@ -82,6 +82,8 @@ def _net_of_other(
     crossing = Crossing(own, other)
 
     def net(states: States) -> np.ndarray:
+        if len(np.unique(crossing.island)) == len(first):  # no two share a group of the other kind
+            return _sums(states, rows, own) / np.bincount(own)[:, None]
         return crossing.net_means(_sums(states, rows, own), _sums(states, rows, other))
 
     # A mean context holds the effects of its own queries, so they are taken out of it as well.

@@ -18,6 +18,7 @@ from core.reads.q6.imported_rungs import (
     with_imported,
 )
 from core.scoring import gains
+from core.scoring.costs import both_fold_seconds
 from core.scoring.curvature import (
     NEGLIGIBLE_GAIN,
     Evidence,
@@ -32,7 +33,7 @@ from core.scoring.map_gates import map_gates, seen_inputs, signal
 from core.scoring.predictions import held_out, scored
 from core.scoring.retrieval import RETRIEVAL_RANKS, top_accuracy
 from core.scoring.scores import Errors
-from core.study.gate import Gate, certified
+from core.study.gate import PERMUTATION_NULL, SIGNAL, Gate, certified
 from core.study.intervals import Bootstrap, with_bounds
 from core.study.settings import RUNGS, STITCH
 from core.study.steps import DRAWS, Findings, Output, Task, read
@@ -113,7 +114,7 @@ def _tasks(study: Study) -> list[Task]:
     outputs=OUTPUTS,
     uses=DRAWS,
     builds_on=_tasks,
-    seconds=lambda study: sum(1.2 * gains.both_fold_seconds(study, arm) for arm in _arms(study)),
+    seconds=lambda study: sum(1.2 * both_fold_seconds(study, arm) for arm in _arms(study)),
 )
 def ladder(study: Study) -> Findings:
     """gain = R² of the rung that each fold's inner folds chose, less ridge's on the same rows."""
@@ -206,8 +207,7 @@ def _gates(study: Study, result: xr.Dataset) -> list[Gate]:
     gates = [
         gate
         for gate in map_gates(study)
-        if gate.name not in ("Held-out signal", "Permutation null")
-        or best[str(gate.arm)] == "ridge"
+        if gate.name not in (SIGNAL, PERMUTATION_NULL) or best[str(gate.arm)] == "ridge"
     ]
     for arm, rung in best.items():
         gates += [signal(study, arm, rung)] if rung != "ridge" or arm == STITCH else []

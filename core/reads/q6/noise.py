@@ -16,8 +16,9 @@ from core.scoring.decode_noise import (
     trait_ceilings,
     want_of_draws,
 )
-from core.scoring.map_gates import directions_gate, fold_gates, prediction_seconds, seen_inputs
+from core.scoring.map_gates import directions_gate, prediction_seconds, seen_inputs
 from core.scoring.predictions import held_out, scored
+from core.scoring.store_gates import fold_gates
 from core.study.gate import Gate
 from core.study.imported import source_gates
 from core.study.intervals import Bootstrap, with_bounds

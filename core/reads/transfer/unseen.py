@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from core.reads.transfer.joint_folds import Comparison, comparison
-from core.scoring.map_gates import MOST_SEEN_SHARE
+from core.scoring.store_gates import MOST_SEEN_SHARE
 from core.study import folds
 from core.study.gate import Gate, Remedy, named
 from core.study.study import Study

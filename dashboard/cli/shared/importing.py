@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dashboard.cli.shared.options import placing
+
 if TYPE_CHECKING:
     import xarray as xr
 
@@ -60,7 +62,7 @@ def traits(given: Namespace) -> None:
     store = _store(given)
     with _progress():
         directions = read_directions(given.source, store.layers, store.dim, given.offset)
-        store = attach_traits(store, directions, layer=given.layer, **_placing(given))
+        store = attach_traits(store, directions, layer=given.layer, **placing(given))
     count = store.sizes["trait"]
     _attached(store, "traits", f"Traits imported: {len(directions):,}. {store.name} has {count:,}.")
 
@@ -72,7 +74,7 @@ def draws(given: Namespace) -> None:
     store = _store(given)
     with _progress():
         added = draws_dataset(given.source, store, given.offset)
-        store = attach(store, "draws", added, **_placing(given))
+        store = attach(store, "draws", added, **placing(given))
     what = f"{store.sizes['draw']:,} draws of {store.sizes['drawn']:,} rows"
     what += f" at layer {str(store.layers_of('draws'))[1:-1]}"
     _attached(store, "draws", f"Attached {what} to {store.name}, in place of any of its own.")
@@ -81,7 +83,7 @@ def draws(given: Namespace) -> None:
 def preferences(given: Namespace) -> None:
     from data.attach import attach_preferences
 
-    store = attach_preferences(given.out, given.source, rule=given.rule, **_placing(given))
+    store = attach_preferences(given.out, given.source, rule=given.rule, **placing(given))
     what = f"{store.sizes['pair']:,} pairs"
     _attached(store, "preference", f"Attached {what} to {store.name}, in place of any of its own.")
 
@@ -90,7 +92,7 @@ def labels(given: Namespace) -> None:
     from data.importers.labels import import_labels
 
     options = {"columns": given.label, "not_judged": given.not_judged, "rename": dict(given.rename)}
-    store, notes = import_labels(given.out, given.source, **options, **_placing(given))
+    store, notes = import_labels(given.out, given.source, **options, **placing(given))
     kept = {one.path.parent for one in store.attached.values() if one.path.match("label-*")}
     print(*notes, *(f"Labels are kept in {folder}" for folder in sorted(kept)), sep="\n")
 
@@ -98,7 +100,7 @@ def labels(given: Namespace) -> None:
 def contrasts(given: Namespace) -> None:
     from data.importers.contrasts import import_contrasts
 
-    store = import_contrasts(given.out, given.source, rename=dict(given.rename), **_placing(given))
+    store = import_contrasts(given.out, given.source, rename=dict(given.rename), **placing(given))
     counts = Counter(store.column("contrast_kind"))
     kinds = ", ".join(f"{count:,} of {kind!r}" for kind, count in counts.most_common(8))
     more = ", and others" * (len(counts) > 8)
@@ -111,7 +113,7 @@ def sae(given: Namespace) -> None:
 
     options = {"layer": given.layer, "labels": given.labels, "neuronpedia": given.neuronpedia}
     with _progress():
-        store = import_sae(given.out, given.source, **options, **_placing(given))
+        store = import_sae(given.out, given.source, **options, **placing(given))
     about = store.attrs["dictionary"]
     trained = f" It was trained on {about['model']}." if about["model"] else ""
     what = f"{store.sizes['feature']:,} features of layer {about['layer']}"
@@ -127,7 +129,7 @@ def fitted_map(given: Namespace) -> None:
     rows = [(variable, "in", values.split(",")) for variable, values in given.rows]
     about = {"fitted_on": given.fitted_on, "rows": rows, "layer": given.layer, "arm": given.arm}
     with _progress():
-        store = import_map(given.out, name, given.source, **about, **_placing(given))
+        store = import_map(given.out, name, given.source, **about, **placing(given))
     card = card_of(store, name)
     sites = ", ".join(f"{arm} at layer {layer}" for arm, layer in card.sites)
     lines = [f"Attached the {card.kind} map '{name}' to {store.name}: {sites}."]
@@ -147,10 +149,6 @@ def _store(given: Namespace) -> "Store":
     import data
 
     return data.open_store(given.out, given.results)
-
-
-def _placing(given: Namespace) -> dict[str, Any]:
-    return {"results": given.results, "beside": given.beside, "overwrite": given.overwrite}
 
 
 def _attached(store: "Store", variable: str, message: str) -> None:

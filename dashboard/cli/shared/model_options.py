@@ -5,19 +5,14 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dashboard.cli.shared.options import assignment
+
 if TYPE_CHECKING:
     from core.model.language_model import LanguageModel
     from core.model.rendering import Rendering
 
 WEIGHTS = ("revision", "adapter")
 RENDERING = ("template", "default_system", "date", "template_option")
-
-
-def assignment(text: str) -> tuple[str, str]:
-    name, _, value = text.partition("=")
-    if not name or not value:
-        raise argparse.ArgumentTypeError("give two parts, joined by =")
-    return name, value
 
 
 def add_device_options(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import argparse
+from typing import Any
 
 STORE_HELP = "a zarr store (a folder, a .zip or a URL), or demo or planted"
 
@@ -32,3 +33,15 @@ def key_values(texts: list[str], option: str) -> dict[str, str]:
     if malformed := [text for text in texts if "=" not in text]:
         raise Refusal(f"{option} takes KEY=VALUE, not {malformed[0]!r}.")
     return dict(text.split("=", 1) for text in texts)
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not name or not value:
+        raise argparse.ArgumentTypeError("give two parts, joined by =")
+    return name, value
+
+
+def placing(given: argparse.Namespace) -> dict[str, Any]:
+    """Where an attachment goes."""
+    return {"results": given.results, "beside": given.beside, "overwrite": given.overwrite}

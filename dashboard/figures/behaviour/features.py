@@ -21,10 +21,10 @@ from dashboard.figures import (
     span,
 )
 from dashboard.figures.drilldown.one_direction import FIT
+from dashboard.figures.kit.clipping import LEAST_DRAWN
 from dashboard.figures.kit.targets import opening, opening_directions
 
 RANDOM = NULL.named("Random directions of equal variance")
-LEAST_DRAWN = -0.25
 DIRECTIONS_SHOWN = 10
 KINDS = {
     "written": "written directions",

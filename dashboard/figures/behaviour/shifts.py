@@ -1,5 +1,7 @@
 """The card of `shifts`: predicted against real differences between the answers of paired rows."""
 
+from functools import partial
+
 import pandas as pd
 import xarray as xr
 
@@ -17,8 +19,8 @@ from dashboard.figures import (
     number,
     panels,
     rule,
-    span,
 )
+from dashboard.figures.kit.words import with_interval
 
 MEASURES = {
     "cosine": ("Direction", "Cosine with the real difference"),
@@ -79,8 +81,7 @@ def _reading(result: xr.Dataset) -> str:
     ranked = result[["cosine", "cosine_interval", "cosine_copy"]].sortby("cosine", ascending=False)
     ends = [ranked.isel(kind=at) for at in dict.fromkeys([0, ranked.sizes["kind"] - 1])]
     cosines = " and ".join(
-        f"{number(one['cosine'])}"
-        + f" ({span(one['cosine_interval'])})" * bool(one["cosine_interval"].notnull().all())
+        with_interval(one, "cosine")
         + f" for {KINDS.get(one['kind'].item()) or literal(one['kind'].item(), 40)}"
         for one in ends
     )
@@ -89,19 +90,17 @@ def _reading(result: xr.Dataset) -> str:
 
 
 def _table(result: xr.Dataset) -> pd.DataFrame:
-    def with_interval(name: str) -> list[str]:
-        return [
-            number(value, 3) + f" ({span(bounds, 3)})" * bool(bounds.notnull().all())
-            for value, bounds in zip(result[name], result[f"{name}_interval"], strict=True)
-        ]
+    def written(name: str) -> list[str]:
+        kinds = (result.isel(kind=at) for at in range(result.sizes["kind"]))
+        return [with_interval(one, name, partial(number, places=3)) for one in kinds]
 
     return pd.DataFrame(
         {
             "Kind": result["kind"].values,
             "Pairs": result["n_pairs"].values,
-            "Cosine": with_interval("cosine"),
-            "Over copying": with_interval("gain_over_copy"),
-            "Over shuffled pairs": with_interval("gain_over_shuffled"),
+            "Cosine": written("cosine"),
+            "Over copying": written("gain_over_copy"),
+            "Over shuffled pairs": written("gain_over_shuffled"),
             "Size ratio": result["size_ratio"].values,
             "Accuracy": result["accuracy"].values,
             "Verdict": result["verdict"].values,

@@ -17,8 +17,8 @@ from dashboard.figures import (
     rule,
     span,
 )
+from dashboard.figures.kit.clipping import LEAST_DRAWN
 
-LEAST_DRAWN = -0.25
 MOST_TABLE_ROWS = 30
 
 
@@ -47,7 +47,10 @@ def _extremes(result: xr.Dataset) -> list[xr.Dataset]:
 
 
 def _name(level: xr.Dataset) -> str:
-    return f"“{' '.join(literal(level['level'].item(), 40).split()[:3])}”"
+    """In at most three words, as a headline has few."""
+    words = str(level["level"].item()).split()
+    kept = words if len(words) <= 3 else [words[0], "…", words[-1]]
+    return f"“{literal(' '.join(kept), 40)}”"
 
 
 def _headline(result: xr.Dataset) -> str:

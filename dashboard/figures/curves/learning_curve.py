@@ -17,9 +17,8 @@ from dashboard.figures import (
     percent,
     span,
 )
+from dashboard.figures.kit.clipping import LEAST_DRAWN
 from dashboard.figures.kit.looks import RUNG_NAMES
-
-LEAST_DRAWN = -0.25
 
 
 def _per_rung(result: xr.Dataset, draw: Callable[[xr.Dataset], Figure]) -> Figure:

@@ -81,8 +81,8 @@ def _table(result: xr.Dataset) -> pd.DataFrame:
         {
             f"First of {int(pool['pool']):,}, from": map(name_of, result["arm"].values),
             **{title: first.sel(metric=metric).values for metric, title in METRICS.items()},
-            "Its top 10": standard["accuracy"].sel(top=10).values,
-            "Copying the input": standard["identity_accuracy"].sel(top=1).values,
+            "Whitened CSLS, top 10": standard["accuracy"].sel(top=10).values,
+            "Copying, by whitened CSLS": standard["identity_accuracy"].sel(top=1).values,
         }
     )
 

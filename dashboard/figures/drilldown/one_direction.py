@@ -1,6 +1,5 @@
 """Cards about one trait, and the same about any other direction."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -29,9 +28,11 @@ from dashboard.figures import (
     scatter,
     span,
 )
+from dashboard.figures.kit.clipping import LEAST_DRAWN
 from dashboard.figures.kit.targets import opening
-from dashboard.figures.q3.trait_r2 import LEAST_DRAWN, MEANING, NOISE_CEILING, R2
-from dashboard.figures.q4.cokernel import DIRECTIONS, OUTSIDE
+from dashboard.figures.kit.words import with_interval
+from dashboard.figures.q3.trait_r2 import MEANING, NOISE_CEILING, R2
+from dashboard.figures.q4.cokernel import DIRECTIONS, LEAST_CONTRAST, OUTSIDE
 
 LEAST_AGREEMENT = 0.9
 MOST_POINTS = 200
@@ -145,10 +146,14 @@ def _cokernel_headline(one: xr.Dataset) -> str:
     if first["fraction"].isnull().all():
         return "It is not measured under these settings."
     if "count" in one and first["fraction_at_count"].notnull():
-        return f"{arm} can write {percent(1 - first['fraction_at_count'])} of it."
+        if abs(first["zero_fraction_at_count"] - first["copy_fraction_at_count"]) < LEAST_CONTRAST:
+            return "Do not quote its share: a perfect map and pure noise would score alike."
+        return f"{arm}'s surest channels miss {percent(first['fraction_at_count'])} of it."
     if first["half_written_at"].isnull():
         return f"{arm} cannot write most of it."
-    return f"{arm} can write most of it."
+    return (
+        f"Half of it lies in {arm.lower()}'s top {counted(first['half_written_at'], 'direction')}."
+    )
 
 
 def _cokernel_reading(one: xr.Dataset) -> str:
@@ -163,10 +168,7 @@ def _cokernel_reading(one: xr.Dataset) -> str:
         )
     if first["half_written_at"].isnull():
         return f"More than half of it lies outside all that {arm_phrase(first['arm'])} writes."
-    return (
-        f"Half of it lies within the top {counted(first['half_written_at'], 'direction')} that "
-        f"{arm_phrase(first['arm'])} writes, of {int(one['k'].max()):,}."
-    )
+    return f"A random direction would need half of all {int(one['k'].max()):,}."
 
 
 def _gains(one: xr.Dataset) -> Figure | None:
@@ -195,18 +197,12 @@ def _gains_reading(one: xr.Dataset) -> str:
     first = one.isel(arm=0)
     if first["gain"].isnull():
         return "It has no gain under these settings."
-    said = f"It comes out with gain {_with_interval(first, 'gain')}"
+    said = f"It comes out with gain {with_interval(first, 'gain')}"
     if first["copied"].notnull():
-        said += f", and keeps {_with_interval(first, 'copied')} of what an exact copy would"
+        said += f", and keeps {with_interval(first, 'copied')} of what an exact copy would"
     if first["verdict"] == "inconclusive" and (fates := first["could_be"].item()):
         said += f". It could be any of: {fates}"
     return f"{said}."
-
-
-def _with_interval(arm: xr.Dataset, name: str) -> str:
-    """An imported map was not refitted, and so has none."""
-    interval = arm[f"{name}_interval"]
-    return number(arm[name]) + f" ({span(interval)})" * bool(interval.notnull().all())
 
 
 def _gains_table(one: xr.Dataset) -> pd.DataFrame:
@@ -215,9 +211,9 @@ def _gains_table(one: xr.Dataset) -> pd.DataFrame:
         {
             "Arm": map(name_of, one["arm"].values),
             "Verdict": [verdict.capitalize() for verdict in one["verdict"].values],
-            "Gain": [_with_interval(arm, "gain") for arm in arms],
-            "Cosine": [_with_interval(arm, "cosine") for arm in arms],
-            "Share of a copy": [_with_interval(arm, "copied") for arm in arms],
+            "Gain": [with_interval(arm, "gain") for arm in arms],
+            "Cosine": [with_interval(arm, "cosine") for arm in arms],
+            "Share of a copy": [with_interval(arm, "copied") for arm in arms],
             "On other traits": map(percent, one["other_traits_share"].values),
             "Outside all traits": map(percent, one["outside_share"].values),
         }
@@ -225,7 +221,7 @@ def _gains_table(one: xr.Dataset) -> pd.DataFrame:
 
 
 def about_trait(**declared: Any) -> Card:
-    return Card(about="trait", query=_picking(one_trait), **declared)
+    return Card(about="trait", query=one_trait, **declared)
 
 
 def about_direction(card: Card, name: str, read: str, **changes: Any) -> Card:
@@ -235,14 +231,10 @@ def about_direction(card: Card, name: str, read: str, **changes: Any) -> Card:
         name=name,
         read=read,
         about="direction",
-        query=_picking(one_direction),
+        query=one_direction,
         settings=lambda subject: Direction.parse(subject).settings,
         **changes,
     )
-
-
-def _picking(pick: Callable[[xr.Dataset, str], xr.Dataset]) -> Callable[..., xr.Dataset]:
-    return lambda _, result, subject: pick(result, subject)
 
 
 SCORES = about_trait(

@@ -19,9 +19,9 @@ from dashboard.figures import (
     rule,
     span,
 )
+from dashboard.figures.kit.clipping import LEAST_DRAWN
 
 R2 = "Held-out R²"
-LEAST_DRAWN = -0.25
 NEGLIGIBLE = 0.01
 SCORES = {
     "r2_unseen": Look("On unseen inputs", ""),
@@ -142,6 +142,8 @@ def _first_arm_by_layer(result: xr.Dataset, layers: dict[int, xr.Dataset]) -> xr
 def _layers_headline(result: xr.Dataset, layers: dict[int, xr.Dataset]) -> str:
     if (r2 := _first_arm_by_layer(result, layers)).size < 2:
         return f"Only layer {result.attrs['settings']['layer']} has a score so far."
+    if not (across_layers(layers, "certified").sel(arm=r2["arm"]) == 1).any():
+        return f"{name_of(r2['arm'])} is not shown to predict the answer at any layer."
     best = int(r2.idxmax())
     return f"{name_of(r2['arm'])} scores highest at layer {best}, of {r2.size} computed."
 

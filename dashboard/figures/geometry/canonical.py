@@ -17,6 +17,7 @@ from dashboard.figures import (
     rule,
     span,
 )
+from dashboard.figures.kit.words import fixed
 
 CANONICAL, RAW = "Canonical cosine", "Raw cosine"
 NOTABLE = 0.1
@@ -49,7 +50,7 @@ def _between_traits(result: xr.Dataset) -> Figure:
 
 
 def _written(cosines: xr.DataArray) -> xr.DataArray:
-    return xr.apply_ufunc(lambda value: f"{value:z.2f}".replace("-", "−"), cosines, vectorize=True)
+    return xr.apply_ufunc(fixed, cosines, vectorize=True)
 
 
 def _most_moved(result: xr.Dataset) -> xr.Dataset | None:
@@ -67,7 +68,7 @@ def _traits_headline(result: xr.Dataset) -> str:
         return "The answers vary along too few of the traits to compare them."
     low, high = pair["cosine_interval"].values
     if low - NOTABLE <= pair["raw_cosine"] <= high + NOTABLE:
-        return "No two traits are shown to differ much from their raw cosine."
+        return "Even the most changed pair is not shown to differ much from its raw cosine."
     return "Raw cosines misjudge how alike some traits are in these answers."
 
 

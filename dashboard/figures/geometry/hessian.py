@@ -16,7 +16,7 @@ from dashboard.figures import (
     panels,
     rule,
 )
-from dashboard.figures.q6.ladder import with_interval
+from dashboard.figures.kit.words import gain_text, with_interval
 
 LEAST_SHARE = 1e-5
 
@@ -61,7 +61,7 @@ def _headline(result: xr.Dataset) -> str:
 def _reading(result: xr.Dataset) -> str:
     shown = _curved(result)
     if not shown.sizes["trait"]:
-        return "Held-out rows bear out none of it."
+        return "Held-out rows bear out curvature, but the eigensolver did not converge."
     first, others = shown.isel(trait=0), shown.sizes["trait"] - 1
     rest = f" The table has {counted(others, 'more trait')}." if others else ""
     ratio = number(first["participation_ratio"], 1)
@@ -93,7 +93,8 @@ def _evidence(result: xr.Dataset) -> Figure:
 
 
 def _evidence_headline(result: xr.Dataset) -> str:
-    count, traits = int(result["certified"].sum()), counted(result.sizes["trait"], "trait")
+    count = int(result["verdict"].isin(["bends", "withheld"]).sum())  # the latter are unsolved
+    traits = counted(result.sizes["trait"], "trait")
     if not count:
         return "No trait is shown to be curved; more prefixes and queries could tell."
     return f"Held-out rows bear out curvature in {count} of {traits}."
@@ -105,7 +106,7 @@ def _evidence_reading(result: xr.Dataset) -> str:
     best = result.sel(trait=result["gain_unseen"].idxmax())
     return (
         f"On unseen contexts the MLP does best on “{best['trait'].item()}”, where its R² less "
-        f"ridge's is {with_interval(best, 'gain_unseen')}."
+        f"ridge's is {with_interval(best, 'gain_unseen', gain_text)}."
     )
 
 

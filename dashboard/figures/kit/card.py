@@ -12,7 +12,6 @@ import pandas as pd
 import xarray as xr
 
 import core
-from core.jobs.request import Request
 from core.study.gate import Gate
 
 Figure = Any  # a HoloViews element, overlay or layout
@@ -62,7 +61,7 @@ class Card:
     guarded: bool = True  # false for a diagnostic, which makes no claim that a gate could withhold
     despite: tuple[str, ...] = ()  # names of gates that guard other cards of this read only
     about: Literal["prefix", "row", "trait", "direction", "feature", "cell"] | None = None
-    query: Callable[[Request, xr.Dataset, str], xr.Dataset] | None = None
+    query: Callable[[xr.Dataset, str], xr.Dataset] | None = None
     settings: Callable[[str], dict[str, Any]] | None = None  # those that a subject decides
     quotes: bool = False  # its table or hover holds corpus or generated text: exports leave it out
 
@@ -91,9 +90,9 @@ class Card:
         kept = result.isel({dim: ~result[dim].isin(list(failed)).values for dim in dims})
         return kept if all(kept.sizes[dim] for dim in dims) else None
 
-    def narrowed(self, request: Request, result: xr.Dataset, subject: str) -> xr.Dataset:
+    def narrowed(self, result: xr.Dataset, subject: str) -> xr.Dataset:
         """A drill-down's result for one subject, under the gates and provenance of the read's."""
-        found = self.query(request, result, subject) if self.query else result
+        found = self.query(result, subject) if self.query else result
         return found.assign_attrs(result.attrs | found.attrs | {"subject": subject})
 
     def of(self, result: xr.Dataset, further: Mapping[str, Any] | None = None) -> "Content":

@@ -38,7 +38,7 @@ from dashboard.figures.kit.looks import (
     series_look,
 )
 from dashboard.figures.kit.targets import COLUMN_OPENS
-from dashboard.figures.kit.words import literal, number, span
+from dashboard.figures.kit.words import fixed, literal, number, span
 
 MOST_NAME_CHARACTERS = 32
 MOST_ANNOTATED_COLUMNS = 12
@@ -272,4 +272,4 @@ def heatmap(
 
 
 def _cell(value: float) -> str:
-    return f"{value:z.2f}".replace("-", "−") if abs(value) < 10 else number(value)
+    return fixed(value) if abs(value) < 10 else number(value)

@@ -14,6 +14,7 @@ Limits = tuple[float | None, float | None]
 CHARACTER = 0.032  # the share of an axis that one character of a label takes, on a narrow panel
 LINE = 0.29  # the share of a row's height that a label takes
 MOST_ROOM = 0.6
+LEAST_DRAWN = -0.25  # the usual lower limit of an axis of R²
 GAP = "\u00a0" * 3  # keeps a label clear of its marker
 
 

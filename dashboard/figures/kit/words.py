@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,12 @@ def number(value: Any, places: int = 2, signed: bool = False) -> str:
     return format(x + 0.0, sign + form).replace("e-", "e_").replace("-", "−").replace("_", "-")
 
 
+def fixed(value: Any, places: int = 2) -> str:
+    """Always `places` decimals, so that numbers line up, and a trifle reads as 0.000."""
+    x = float(value)
+    return f"{x:z.{places}f}".replace("-", "−") if math.isfinite(x) else MISSING
+
+
 def percent(share: Any) -> str:
     """79%, 3.4%."""
     x = 100 * float(share)
@@ -46,6 +52,17 @@ def percent(share: Any) -> str:
 def span(interval: Any, places: int = 2) -> str:
     """0.79 to 0.83, from (low, high)."""
     return " to ".join(number(bound, places) for bound in np.asarray(interval))
+
+
+def with_interval(result: Any, name: str, written: Callable[[Any], str] = number) -> str:
+    """0.81 (0.79 to 0.83), of a result's variable. An interval that is unknown is left out."""
+    bounds = result[f"{name}_interval"].values
+    within = f" ({' to '.join(map(written, bounds))})" if np.isfinite(bounds).all() else ""
+    return written(result[name]) + within
+
+
+def gain_text(gain: Any) -> str:
+    return fixed(gain, 3)
 
 
 def counted(count: Any, noun: str, plural: str = "") -> str:

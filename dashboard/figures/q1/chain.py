@@ -15,6 +15,8 @@ from dashboard.figures import (
     rule,
     span,
 )
+from dashboard.figures.kit.clipping import LEAST_DRAWN
+from dashboard.figures.kit.words import with_interval
 
 PATH_NAMES = {
     "direct": "Prefix end, directly",
@@ -22,7 +24,6 @@ PATH_NAMES = {
     "nonlinear_chain": "Nonlinear chain",
     "averaged": "Query-averaged",
 }
-LEAST_DRAWN = -0.25
 HEADLINES = {
     "readout": "Prefix end holds the information, in a form that a linear map misses.",
     "state": "Prefix end lacks some of what the averaged context knows about the answer.",
@@ -73,7 +74,7 @@ def _undecided(result: xr.Dataset) -> Undecided | None:
 
 
 def _score(result: xr.Dataset, name: str, **at: str) -> str:
-    return f"{number(result[name].sel(at))} ({span(result[f'{name}_interval'].sel(at))})"
+    return with_interval(result.sel(at), name)
 
 
 def _reading(result: xr.Dataset) -> str:

@@ -17,7 +17,8 @@ from dashboard.figures import (
 )
 from dashboard.figures.kit.looks import RUNG_NAMES
 from dashboard.figures.kit.targets import opening_directions
-from dashboard.figures.q6.ladder import gain_text, rung_phrase, with_interval
+from dashboard.figures.kit.words import gain_text, with_interval
+from dashboard.figures.q6.ladder import rung_phrase
 
 LOOKS = {
     "gap": NONLINEAR.named("Gap", marker="circle"),
@@ -87,7 +88,7 @@ def _reading(result: xr.Dataset, **_: object) -> str:
         return f"The gap is exactly 0, since {rung} {why}."
     sentence = (
         f"Under {rung}, the order of averaging moves the prediction by "
-        f"{with_interval(result, 'gap_share')} of the answers' standard deviation"
+        f"{with_interval(result, 'gap_share', gain_text)} of the answers' standard deviation"
     )
     if result["floor_share"].notnull():
         sentence += f"; fitting noise alone gives {gain_text(result['floor_share'])}"
@@ -105,7 +106,11 @@ def _table(result: xr.Dataset, **_: object) -> pd.DataFrame:
         "gap_share_scaled": "Mean gap, massive columns scaled",
         "gain_unseen": "The map's gain in R² on unseen inputs",
     }
-    known = {label: with_interval(result, n) for n, label in rows.items() if result[n].notnull()}
+    known = {
+        label: with_interval(result, n, gain_text)
+        for n, label in rows.items()
+        if result[n].notnull()
+    }
     return pd.DataFrame({"Measure": list(known), "Value (95% interval)": list(known.values())})
 
 
@@ -127,14 +132,13 @@ def _length_headline(result: xr.Dataset) -> str:
 def _correlations(result: xr.Dataset) -> pd.DataFrame:
     against = {"length": "The prefix's length", "spread": "The spread of its contexts"}
     known = [name for name in against if result[f"{name}_correlation"].notnull()]
-    values = [with_interval(result, f"{name}_correlation") for name in known]
+    values = [with_interval(result, f"{name}_correlation", gain_text) for name in known]
     return pd.DataFrame({"Gap against": map(against.get, known), "Rank correlation": values})
 
 
 def _length_reading(result: xr.Dataset) -> str:
-    return (
-        f"The gap's rank correlation with length is {with_interval(result, 'length_correlation')}."
-    )
+    correlation = with_interval(result, "length_correlation")
+    return f"The gap's rank correlation with length is {correlation}."
 
 
 def _share(result: xr.Dataset, name: str, dim: str) -> xr.DataArray:

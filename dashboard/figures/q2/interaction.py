@@ -100,7 +100,7 @@ def _largest(result: xr.Dataset) -> xr.Dataset:
 def _components_headline(result: xr.Dataset) -> str:
     top = _largest(result)
     if not top["component_energy"] > 0 or not top["component_energy_interval"].sel(bound="low") > 0:
-        return "No answer component is shown to hold any interaction."
+        return "Where its estimate is largest, the interaction is not shown to exceed 0."
     return f"The interaction is largest along answer component {int(top['component'])}."
 
 

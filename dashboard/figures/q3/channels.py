@@ -20,8 +20,8 @@ from dashboard.figures import (
     rule,
     span,
 )
+from dashboard.figures.kit.clipping import LEAST_DRAWN
 
-LEAST_DRAWN = -0.25
 STILL_GROWING = 0.8  # of the count, that fewer inputs fall short of
 BEST = "rho1_squared_unseen"
 MATCHED = NULL.named("At matched size", marker="circle", hollow=True)

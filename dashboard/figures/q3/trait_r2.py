@@ -22,11 +22,12 @@ from dashboard.figures import (
     rule,
     span,
 )
+from dashboard.figures.kit.clipping import LEAST_DRAWN
+from dashboard.figures.kit.words import fixed
 
 R2 = "Held-out R²"
 NOISE_CEILING = "Noise ceiling"
 PREFIX_SHARE = "Fixed by the prefix"
-LEAST_DRAWN = -0.25
 MOST_ROOMY_ROWS = 24  # with more, a printed cell has room for one number
 MEANING = {
     "pre-query": "predictable before the query",
@@ -62,8 +63,7 @@ def _heat_map(result: xr.Dataset, cokernel: xr.Dataset | None) -> Figure:
 
 
 def _cell(r2: float, outside: float) -> str:
-    score = f"{r2:z.2f}".replace("-", "−") if np.isfinite(r2) else number(r2)
-    return f"{score} ({percent(outside)})" if np.isfinite(outside) else score
+    return f"{fixed(r2)} ({percent(outside)})" if np.isfinite(outside) else fixed(r2)
 
 
 def _verdicts_headline(result: xr.Dataset, **_: object) -> str:

@@ -161,7 +161,7 @@ def _directions_headline(result: xr.Dataset) -> str:
     most = _most_moving(result)
     if most["shift_interval"].sel(bound="low") > 0:
         return f"“{most['tried'].item()}” has the largest shift, though others may match it."
-    return "No single direction is shown to shift the answer."
+    return "Even the largest shift is not shown to exceed 0."
 
 
 def _directions_reading(result: xr.Dataset) -> str:
@@ -188,7 +188,7 @@ def traits_headline(result: xr.Dataset) -> str:
     most = _most_moved(result)
     low, high = most["trait_shift_interval"].values
     if not low * high > 0:
-        return "No injection is shown to move a trait."
+        return "Even the largest move of a trait is not shown to differ from 0."
     trait = literal(most["trait"].item(), 30)
     return f"The largest move is of “{trait}”, along “{most['tried'].item()}”."
 

@@ -159,7 +159,7 @@ def _most_foreseen(result: xr.Dataset) -> xr.Dataset:
 
 def _foreseen_headline(result: xr.Dataset) -> str:
     share = percent(_most_foreseen(result)["edit_foreseen"])
-    return f"The map predicts up to {share} of what an edit really does."
+    return f"The map predicts {share} of the shift from the edit that it foresees best."
 
 
 def _foreseen_reading(result: xr.Dataset) -> str:

@@ -99,7 +99,8 @@ def _gains_headline(result: xr.Dataset) -> str:
     if not beyond:
         return f"{whose} moves the answer along at least {written:,} of {traits}."
     verb = "is" if beyond == 1 else "are"
-    return f"{whose} writes {written:,} of {traits}; {beyond:,} {verb} beyond it."
+    least = "at least " if undecided else ""
+    return f"{whose} writes {least}{written:,} of {traits}; {beyond:,} {verb} beyond it."
 
 
 def _gains_reading(result: xr.Dataset) -> str:

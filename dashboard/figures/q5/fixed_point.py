@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from core.study.settings import FITTED
 from dashboard.figures import (
     CEILING,
     NULL,
@@ -113,10 +114,16 @@ def _conditioning(result: xr.Dataset) -> Figure:
     ).opts(xlim=(-0.03 * most, 1.05 * most))
 
 
+def _is_imported(result: xr.Dataset) -> bool:
+    return result.attrs["settings"]["operator"] != FITTED
+
+
 def _conditioning_headline(result: xr.Dataset) -> str:
     arm = result.isel(arm=0)
     if arm["margin"] <= arm["reach"]:
         return "No: the map may copy some direction exactly, and then has no single fixed point."
+    if _is_imported(result):
+        return "Unknown: an imported map cannot be refitted to measure its error."
     return (
         "Only for the truncated map."
         if _is_truncated(arm)
@@ -126,9 +133,10 @@ def _conditioning_headline(result: xr.Dataset) -> str:
 
 def _conditioning_reading(result: xr.Dataset) -> str:
     arm = result.isel(arm=0)
+    whose = "the error of this store's own fit" if _is_imported(result) else "the fit's error"
     return (
         f"A change of {number(arm['margin'])} would make the {arm_phrase(arm['arm'])} map copy a "
-        f"direction exactly, and the fit's error is {number(arm['reach'])}."
+        f"direction exactly, and {whose} is {number(arm['reach'])}."
     )
 
 

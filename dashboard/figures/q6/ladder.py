@@ -24,6 +24,7 @@ from dashboard.figures import (
     rule,
 )
 from dashboard.figures.kit.looks import RUNG_NAMES
+from dashboard.figures.kit.words import gain_text, with_interval
 
 RUNG_PHRASES = {
     "identity": "copying the input",
@@ -76,18 +77,6 @@ def _gains(result: xr.Dataset) -> Figure:
     return _beside_unseen(result, "gain", "Gain in R² over ridge", hover=hover) * rule(x=0)
 
 
-def gain_text(gain: Any) -> str:
-    """Three places, so that a gain too small to matter reads as 0.000."""
-    return f"{float(gain):z.3f}".replace("-", "−")
-
-
-def with_interval(result: xr.Dataset, name: str) -> str:
-    """0.005 (0.002 to 0.008)."""
-    bounds = result[f"{name}_interval"].values
-    within = f" ({' to '.join(map(gain_text, bounds))})" if np.isfinite(bounds).all() else ""
-    return gain_text(result[name]) + within
-
-
 def _leading_arm(result: xr.Dataset) -> xr.Dataset:
     """The first arm that is nonlinear, or else the first of all."""
     return result.isel(arm=int((result["verdict"] == "nonlinear").values.argmax()))
@@ -125,13 +114,14 @@ def _gains_undecided(result: xr.Dataset) -> Undecided | None:
 
 def _gains_reading(result: xr.Dataset) -> str:
     one = _leading_arm(result)
-    ridge = number(one["r2_unseen"].sel(rung="ridge"), 3)
+    r2 = one["r2_unseen"].sel(rung="ridge")
+    start = f"ridge's {number(r2, 3)}" if r2 >= 0 else f"0, since ridge scores {number(r2, 3)}"
     sentence = (
         f"On unseen inputs, the best nonlinear map of {arm_phrase(one['arm'])} changes R² by "
-        f"{with_interval(one, 'gain_unseen')}, from ridge's {ridge}."
+        f"{with_interval(one, 'gain_unseen', gain_text)}, from {start}."
     )
     if only_when_scaled(one):
-        scaled = with_interval(one, "gain_scaled")
+        scaled = with_interval(one, "gain_scaled", gain_text)
         return f"{sentence} With massive columns scaled down it adds {scaled}."
     if one["still_rising"]:
         return f"{sentence} That is a lower bound: it was still rising with capacity."
@@ -152,7 +142,9 @@ def _gains_table(result: xr.Dataset) -> pd.DataFrame:
         "From curvature": result["gain_curvature"].values.round(3) + 0.0,
     }
     if result["gain_scaled"].notnull().any():
-        columns["Massive columns scaled"] = [with_interval(one, "gain_scaled") for one in arms]
+        columns["Massive columns scaled"] = [
+            with_interval(one, "gain_scaled", gain_text) for one in arms
+        ]
     return pd.DataFrame(columns | {"Verdict": map(_verdict_cell, arms)})
 
 
@@ -203,10 +195,10 @@ def _rungs_reading(result: xr.Dataset) -> str:
     first, rung = _top_rung(result)
     if first["r2_unseen"].isnull().all():
         return "The answers do not vary, or the groups are too few to hold the inputs out."
-    ridge = with_interval(first.sel(rung="ridge"), "r2_unseen")
+    ridge = with_interval(first.sel(rung="ridge"), "r2_unseen", gain_text)
     if rung is None:
         return f"Ridge's R² there is {ridge}."
-    own = with_interval(first.sel(rung=rung), "r2_unseen")
+    own = with_interval(first.sel(rung=rung), "r2_unseen", gain_text)
     return f"There {rung_phrase(rung)} has R² {own}, and ridge {ridge}."
 
 
@@ -218,6 +210,8 @@ def _retrieval(result: xr.Dataset) -> Figure:
 
 def _retrieval_headline(result: xr.Dataset) -> str:
     first = result.isel(arm=0).sel(top=TOP)
+    if first["best_rung"] == "ridge":
+        return "Most folds chose ridge over every nonlinear map."
     found, ridge = first["retrieval"].sel(rung=[first["best_rung"].item(), "ridge"]).values
     how = "more often than" if found > ridge + SAME_SHARE else "about as often as"
     how = "less often than" if found < ridge - SAME_SHARE else how

@@ -12,10 +12,10 @@ from dashboard.figures import (
     number,
     rule,
 )
-from dashboard.figures.q6.ladder import with_interval
+from dashboard.figures.kit.clipping import LEAST_DRAWN
+from dashboard.figures.kit.words import gain_text, with_interval
 
 NOISE_CEILING = "Noise ceiling"
-LEAST_DRAWN = -0.25
 
 
 def _headroom(result: xr.Dataset) -> Figure:
@@ -41,21 +41,21 @@ def _headroom_headline(result: xr.Dataset) -> str:
 def _headroom_reading(result: xr.Dataset) -> str:
     if result["ceiling"].isnull():
         return "Draw answers for rows that differ."
-    sentence = f"The ceiling is {with_interval(result, 'ceiling')}."
+    sentence = f"The ceiling is {with_interval(result, 'ceiling', gain_text)}."
     if "r2_drawn" not in result or result["headroom"][0].isnull():
         return sentence
     first = result.isel(arm=0)
-    arm, room = arm_phrase(first["arm"]), with_interval(first, "headroom")
+    arm, room = arm_phrase(first["arm"]), with_interval(first, "headroom", gain_text)
     if first["headroom"] > 0:
         return f"{sentence} On the rows with draws, a better map of {arm} could still add {room}."
     return f"{sentence} On the rows with draws, the map of {arm} already reaches it."
 
 
 def _headroom_table(result: xr.Dataset) -> pd.DataFrame:
-    rows = {"Noise ceiling, all drawn rows": with_interval(result, "ceiling")}
+    rows = {"Noise ceiling, all drawn rows": with_interval(result, "ceiling", gain_text)}
     for arm in result["arm"].values if "headroom" in result else ():
         if (one := result.sel(arm=arm))["headroom"].notnull():
-            rows[f"Ceiling less R², {arm_phrase(arm)}"] = with_interval(one, "headroom")
+            rows[f"Ceiling less R², {arm_phrase(arm)}"] = with_interval(one, "headroom", gain_text)
     return pd.DataFrame({"Measure": list(rows), "Value (95% interval)": list(rows.values())})
 
 
@@ -78,9 +78,8 @@ def _traits_headline(result: xr.Dataset) -> str:
 
 def _traits_reading(result: xr.Dataset) -> str:
     ceilings = result["trait_ceiling"].to_series().dropna()
-    sentence = (
-        f"No prediction of it can pass R² {with_interval(_noisiest(result), 'trait_ceiling')}."
-    )
+    ceiling = with_interval(_noisiest(result), "trait_ceiling", gain_text)
+    sentence = f"No prediction of it can pass R² {ceiling}."
     if len(ceilings) == 1:
         return sentence
     return (

@@ -24,12 +24,12 @@ from dashboard.figures import (
     rule,
     span,
 )
+from dashboard.figures.kit.clipping import LEAST_DRAWN
 from dashboard.figures.kit.looks import MUTED
 from dashboard.figures.kit.targets import OPENS
 from data import Refusal
 
 SHARE = "Share of own R²"
-LEAST_DRAWN = -0.25
 MOST_NAMED_COLUMNS = 4
 MOST_TABLE_ROWS = 20
 # How each correction ends "It carries over".
@@ -269,7 +269,7 @@ def _cell_table(cell: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame(columns | ({} if scored.all() else {"Why not": cell["reason"].values}))
 
 
-def _narrowed(_: object, result: xr.Dataset, subject: str) -> xr.Dataset:
+def _narrowed(result: xr.Dataset, subject: str) -> xr.Dataset:
     if subject not in (pairs := cells_of(result)):
         example = f", as in {next(iter(pairs))}" if pairs else ""
         raise Refusal(f"There is no cell {subject!r:.80}. Name a source and a target{example}.")

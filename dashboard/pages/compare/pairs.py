@@ -170,7 +170,13 @@ class Difference(Pair):
             return [state("idle", "No paired difference", str(why))]
         content = difference_card(paired, self._labels)
         drawn = await once(key, drawn_card, content)
-        return [drawn.words, drawn.picture, self._foot(content, [content.card.of(second)])]
+        cautions = caution_lines(cautions_of([first, second]), self._views[0].at("overview"))
+        return [
+            drawn.words,
+            cautions,
+            drawn.picture,
+            self._foot(content, [content.card.of(second)]),
+        ]
 
 
 def _reading(content: Content) -> Markup:

@@ -148,11 +148,11 @@ class SubjectView(CardView):
         super().__init__(card, view, lookup_of)
 
     async def content(self) -> Content:
-        request, result = self.lookup.request, self.lookup.result
-        assert request is not None and result is not None
+        result = self.lookup.result
+        assert result is not None
         if not is_drawable(result):
             return self.card.of(result)
-        return self.card.of(self.card.narrowed(request, result, self._subject))
+        return self.card.of(self.card.narrowed(result, self._subject))
 
 
 class Part(Block):

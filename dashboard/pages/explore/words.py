@@ -13,6 +13,7 @@ from dashboard.choices import spelt
 from dashboard.figures import arm_phrase, literal, number, percent
 from dashboard.figures.drilldown.conditions import value_name
 from dashboard.figures.kit.looks import ARM_LOOKS
+from dashboard.figures.kit.words import fixed
 from data import Refusal
 
 PER_ARM = {"error": "Error", "r2": "R²", "predicted": "Predicted"}
@@ -59,7 +60,7 @@ def value_text(column: str, value: Any) -> str:
         return f"{value:.3%}"
     is_score = column.startswith(SCORES) and isinstance(value, float | np.floating)
     if is_score and abs(float(value)) < 10:
-        return f"{value:z.3f}".replace("-", "−")  # in line, where `number` would show more places
+        return fixed(value, 3)
     return percent(value) if column in SHARES else number(value, 3)
 
 

@@ -39,3 +39,10 @@ def file_parts(stem: str) -> tuple[str, int | None, tuple[int, ...]]:
         return name, layer, ()
     numbers = re.findall(r"\d+", re.sub(r"of[_-]?\d+", "", found[0]))
     return name[: found.start()], layer, tuple(map(int, numbers))
+
+
+def stated_total(stem: str) -> int:
+    """How many files `context-00001-of-00004` says that there are; else 0."""
+    return (
+        int(found[1]) if (found := re.search(r"\d[_-]?of[_-]?(\d+)$", stem, re.IGNORECASE)) else 0
+    )

@@ -87,6 +87,8 @@ def test_two_tensors_and_their_groups_are_enough():
 
 def test_gradients_flow_through_a_prediction(store):
     fitted, x = fit(store), torch.tensor(X[0])
+    with torch.inference_mode():
+        fitted.predict(x)
     np.testing.assert_allclose(torch.autograd.functional.jacobian(fitted.predict, x), fitted.weight)
 
 

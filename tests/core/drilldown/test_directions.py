@@ -10,6 +10,7 @@ from core.drilldown.directions import Direction, difference, one_direction, one_
 from core.jobs.request import Request
 from core.scoring.projections import projected_runs
 from core.scoring.scores import HeldOut
+from core.validity.truths.crossing import with_draws
 from data import Refusal
 from data.demo.worlds import crossed_world
 
@@ -142,3 +143,12 @@ def test_an_arm_that_predicts_nothing_withholds_no_verdict(computed):
     assert result["verdict"][0] == "query-gated"
     noise = computed(world.dataset(world.noise()), "directions", quick=True)
     assert not noise["certified"].any()
+
+
+def test_only_a_tuned_ridge_can_show_a_direction_to_be_spontaneous(computed):
+    world = crossed_world(60, 30, 6)
+    expected = world.context * np.arange(6, 0, -1)
+    dataset = world.dataset(expected + world.noise(), **with_draws(world, expected, 1))
+    result = computed(dataset, "directions", arms="context", penalty=1e9, quick=True)
+    assert (result["ceiling"][:3] > 0.9).all() and result["linear_bound"].isnull().all()
+    assert "spontaneous" not in result["verdict"]

@@ -13,6 +13,7 @@ import core
 import data
 from core.applying.predictor import Predictor
 from core.model.loading import load_model
+from core.model.matching import gives_prefix_ends
 from core.model.prompting import Prompter
 from core.model.source import ModelSource
 from core.model.stored import conversations
@@ -168,3 +169,31 @@ def test_predict_runs_every_pair_and_keeps_a_line_for_one_too_long(toy_dataset, 
         known["trait_calm"] == pytest.approx(float(expected), abs=1e-3) and known["distance"] < 0.01
     )
     assert (long["query_id"], long["too_long"]) == ("2", True) and np.isnan(long["trait_calm"])
+
+
+def test_the_model_is_checked_at_the_layer_that_is_used(toy, toy_dataset):
+    dataset = toy_dataset.copy(deep=True).assign_attrs(headline_layer=0)
+    dataset["context"][1] = toy.final_norm(torch.tensor(dataset["context"].values[1])).numpy()
+    store = data.open_store(dataset)
+    assert Prompter.of(store).is_checked
+    with pytest.raises(Refusal, match="differ"):
+        Prompter.of(store, layer=2)
+
+
+def test_a_model_that_cannot_be_checked_is_said_to_be_so(toy_dataset, capture, capsys):
+    data.write_store(toy_dataset.drop_vars("query_text"), "bare")
+    Path("new.txt").write_text("w1 w2")
+    assert main(["predict", "bare", "--queries", "new.txt", "--out", "p.csv"]) == 0
+    assert "no prompts by which to check" in capsys.readouterr().out
+
+
+def test_prefix_ends_that_were_read_elsewhere_are_found_out(toy, toy_dataset):
+    assert gives_prefix_ends(toy, data.open_store(toy_dataset), 2)
+    other = toy_dataset.assign(prefix_end=toy_dataset["prefix_end"].roll(prefix=1))
+    assert not gives_prefix_ends(toy, data.open_store(other), 2)
+
+
+def test_a_sampling_attribute_that_cannot_be_used_is_named(toy_dataset):
+    prompter = Prompter.of(data.open_store(toy_dataset.assign_attrs(top_k=-1)))
+    with pytest.raises(data.StoreError, match="top_k = -1"):
+        prompter.answer((), "w1", 0, 0)

@@ -13,6 +13,7 @@ from core.numerics.nonlinear import exact_kernel, mlp
 from core.numerics.nonlinear.kernel_ridge import Features
 from core.numerics.nonlinear.neighbours import nearest, neighbour_mean
 from core.numerics.nonlinear.network import Network
+from core.numerics.nonlinear.product import product
 from core.numerics.nonlinear.sample import Sample
 from core.numerics.row_array import RowArray
 
@@ -139,3 +140,9 @@ def test_the_linear_part_is_autograds_mean_jacobian(activation):
 @pytest.mark.parametrize("least", range(5))
 def test_downhill_finds_the_least(least):
     assert downhill(lambda index: abs(index - least), 5, 2) == least
+
+
+def test_the_product_for_training_has_torch_s_gradients():
+    factors = [torch.randn(2, *shape, dtype=torch.float64) for shape in ((3, 4), (4, 5))]
+    torch.testing.assert_close(product(*factors), torch.matmul(*factors))
+    assert torch.autograd.gradcheck(product, [one.requires_grad_() for one in factors])

@@ -327,3 +327,19 @@ def test_a_map_is_refused_at_another_layer(saved, tmp_path):
     with pytest.raises(Refusal, match="fitted at layer 3, not 1"):
         Request.of(store, "kernel", operator="at3", layer=1)
     assert Request.of(store, "ladder", layer=1).settings.imported == ()
+
+
+def test_a_fold_with_no_new_row_adds_nothing_to_a_held_out_score(saved, tmp_path):
+    store = saved(dataset().assign(part=("row", np.where(WORLD.prefix < 22, "train", "rest"))))
+    about = ["--fitted-on", str(store.path), "--rows", "part=train", "--name", "most"]
+    assert main(["import", "map", str(ridge_file(tmp_path)), "--out", str(store.path), *about]) == 0
+    few, many = (
+        {
+            read: core.compute(store.path, read, operator="most", quick=True, n_folds=n_folds)
+            for read in ("eigen", "invariant")
+        }
+        for n_folds in (2, 6)
+    )
+    assert many["eigen"]["residual"].notnull().all()
+    np.testing.assert_allclose(many["eigen"]["residual"], few["eigen"]["residual"])
+    np.testing.assert_allclose(many["invariant"]["leakage"], few["invariant"]["leakage"], rtol=0.3)

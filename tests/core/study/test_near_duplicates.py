@@ -7,9 +7,13 @@ import pytest
 import xarray as xr
 
 import core
+from core.fits.linear.ridge_fits import fitted_ridge
+from core.fits.nonlinear.rungs import fitted_rungs
+from core.jobs.request import Request
 from core.numerics.near_duplicates import near_state_groups, near_text_groups
 from core.numerics.row_array import RowArray
 from core.study import groups
+from data import Refusal
 from data.demo.worlds import crossed_world
 from data.results.bank import Bank
 
@@ -154,3 +158,27 @@ def test_an_oversized_group_is_named_and_fewer_folds_score_it():
     gate = troubles(compute(dataset, arms="context"))["Some rows are never scored"]
     assert gate.name == "Grouped folds" and gate.store_wide and len(gate.prefixes) == 6
     assert (compute(dataset, arms="context", **gate.remedy.settings)["row_fold"] >= 0).all()
+
+
+def test_a_few_near_duplicates_are_left_unscored_and_cost_no_second_fit(saved):
+    rng = np.random.default_rng(0)
+    context, answer = rng.standard_normal((2, 300, 400))
+    context[:12], answer[:12] = context[12:24] + 0.05 * context[:12], 6 * answer[12:24]
+    answer[12:24] *= 6
+    states = {"context": context[None], "answer": answer[None]}
+    dataset = xr.Dataset(
+        {k: (("layer", "row", "dim"), v) for k, v in states.items()}, {"layer": [0]}
+    )
+    study = Request.of(saved(dataset), "maps").study()
+    unseen, fold = study.unseen("context"), study.split.row_fold(300)
+    parted = np.flatnonzero(np.tile(fold[:12] != fold[12:24], 2))
+    assert np.array_equal(np.setdiff1d(np.arange(300), unseen.split.scored), parted)
+    for fit, arguments in ((fitted_ridge, ("context", False)), (fitted_rungs, ("context",))):
+        assert fit.task(unseen, *arguments) == fit.task(study, *arguments)
+    result = compute(dataset)
+    assert result["r2"].item() > 0.2 and result["r2_unseen"].item() < 0.01
+
+
+def test_screening_that_leaves_a_fold_nothing_to_score_is_refused():
+    with pytest.raises(Refusal, match="group_by=similar"):
+        compute(templates(0.05, False), group_by="screened")

@@ -20,6 +20,7 @@ import pytest
 from PIL import Image
 
 import core
+import data
 from core.study.gate import Gate
 from dashboard import export
 from dashboard.cli import main
@@ -210,7 +211,7 @@ def test_a_part_or_table_that_a_figure_has_no_longer_is_removed(tmp_path):
         return set(contents(tmp_path)) - {"a.json", "numbers.tex", "methods.tex", "references.bib"}
 
     (tmp_path / "a-mine.pdf").touch()
-    write("a.pdf", "a-part2.pdf", "a.table.tex")
+    write("a.pdf", "a-part2.pdf", "a.table.tex", "a.grey.png")
     assert write("a.pdf") == {"a.pdf", "a-mine.pdf"}
     assert write("a.png") == {"a.pdf", "a.png", "a-mine.pdf"}
 
@@ -361,3 +362,13 @@ def test_a_users_own_methods_or_references_are_kept(name, tmp_path):
     written = export.save("planted", "maps", out=tmp_path)
     assert (tmp_path / name).read_text() == "mine"
     assert tmp_path / f"eps-{name}" in written.files
+
+
+def test_methods_name_every_layer_of_a_grid_and_no_local_path(tmp_path):
+    dataset = data.open_store("planted").dataset.load().assign_attrs(model="/home/someone/mine")
+    data.write_store(dataset, tmp_path / "own.zarr")
+    export.save(tmp_path / "own.zarr", "layer-grid", out=tmp_path / "out", quick=True)
+    methods = (tmp_path / "out/methods.tex").read_text()
+    assert "blocks 4 and 8" in methods and "activations of mine" in methods
+    files = contents(tmp_path / "out").values()
+    assert not any(b"someone" in one or b"order of the stores" in one for one in files)

@@ -38,7 +38,7 @@ DRILLDOWNS = [
 def drilled(name, subject):
     card = drilldowns()[name]
     request = Request.of("planted", card.read, **(card.settings(subject) if card.settings else {}))
-    return card.of(card.narrowed(request, request.compute(), subject))
+    return card.of(card.narrowed(request.compute(), subject))
 
 
 def targets(figure, column="opens"):

@@ -173,7 +173,7 @@ def compressed_torch_file(path):
     ("name", "write", "message"),
     [
         ("a.npy", lambda path: np.save(path, np.array([Fraction(1)])), "pickled objects"),
-        ("a.npz", lambda path: np.savez(path, a=np.array([Fraction(1)])), "pickled objects"),
+        ("a.npz", lambda path: np.savez(path, context=np.array([Fraction(1)])), "pickled objects"),
         ("a.pt", lambda path: torch.save({"a": Fraction(1)}, path), "more than tensors"),
         ("a.pkl", lambda path: path.write_bytes(b"N."), "is not named"),
         ("a.npy", header_alone, "cannot be read"),
@@ -220,3 +220,46 @@ def test_the_examples_in_the_docs_run(tmp_path, monkeypatch, capsys):
             assert main(command.split()[1:]) == 0, capsys.readouterr().err
     assert "Attached the ridge map 'mine'" in capsys.readouterr().out
     assert "calm" in data.open_store("run.zarr").labels("trait")
+
+
+def with_table(folder, rename, **columns):
+    np.savez(folder / "states.npz", context=X[:, 0], answer=Y[:, 0])
+    pd.DataFrame(columns).to_csv(folder / "rows.csv", index=False)
+    return arrays_dataset(folder, [0], rename=rename)
+
+
+def test_a_rename_outranks_a_usual_name(tmp_path):
+    columns = {"response": list("abcdef"), "answer": list("uvwxyz")}
+    found = with_table(tmp_path, {"response": "answer_text"}, **columns)
+    assert "".join(found["answer_text"].values) == "abcdef"
+
+
+@pytest.mark.parametrize(
+    ("rename", "message"),
+    [({"persona": "prefix_id"}, "one name"), ({"heldout": "eval_only"}, "named 'heldout'")],
+)
+def test_a_rename_is_never_passed_over(tmp_path, rename, message):
+    with pytest.raises(data.StoreError, match=message):
+        with_table(tmp_path, rename, persona=range(6), prefix_id=range(6), held_out=[0, 1] * 3)
+
+
+def test_flags_may_be_saved_as_floats(tmp_path):
+    found = with_table(tmp_path, {}, id=range(6), eval_only=[1, 0, np.nan] * 2)
+    assert found["eval_only"].values.tolist() == [True, False, False] * 2
+
+
+def test_a_merged_file_beside_its_batches_is_refused(tmp_path):
+    for name in ("context", "answer"):
+        parts = {name: X[:, 0], f"{name}_batch0": X[:3, 0], f"{name}_batch1": X[3:, 0]}
+        save(tmp_path, ".npy", parts)
+    with pytest.raises(data.StoreError, match="both whole and in numbered files"):
+        arrays_dataset(tmp_path, [0])
+
+
+def test_absent_shards_and_pickled_extras_are_reported(tmp_path):
+    for shard in (1, 2):
+        arrays = {"context": X[:, 0], "answer": Y[:, 0], "prompts": TABLE["id"].to_numpy(object)}
+        np.savez(tmp_path / f"states-0000{shard}-of-00003.npz", **arrays)
+    found = arrays_dataset(tmp_path, [0])
+    said = str(found.attrs["left_out"])
+    assert found.sizes["row"] == 12 and "1 of the 3" in said and "pickled" in said

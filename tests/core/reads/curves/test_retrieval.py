@@ -96,6 +96,10 @@ def test_a_map_s_training_answers_join_a_pool_only_where_they_draw_nothing_to_th
     mixed = core.compute(single_turns(x, y, split=split), "retrieval", folds="split")
     alone = single_turns(x, y, split=split >= 0)
     assert mixed["fold_pool"] == 1000 and mixed["pool"][-1] == 2000
+    by_neighbours = core.compute(
+        single_turns(x, y, split=split), "retrieval", folds="split", map="knn", quick=True
+    )
+    assert by_neighbours["pool"][-1] == 1000
     clean = core.compute(alone, "retrieval", folds="split")
     gap = (mixed["accuracy"] - clean["accuracy"]).sel(metric="whitened", top=10)
     assert abs(gap.sel(pool=2000) - gap.sel(pool=1000)) < 0.03
