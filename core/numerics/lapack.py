@@ -8,6 +8,7 @@ import numpy as np
 from numpy.linalg import _umath_linalg as ufuncs
 
 from core.numerics.device import Array, like, namespace
+from core.numerics.tridiagonal import tridiagonal_eigh
 
 # Up to this size float64 costs little.
 EXACT_SIZE = 1024
@@ -22,8 +23,8 @@ def eigh(symmetric: Array) -> tuple[Array, Array]:
         return like(values, symmetric), like(vectors, symmetric)
     if len(symmetric) <= EXACT_SIZE:
         return np.linalg.eigh(symmetric, "U")
-    vectors = np.empty(symmetric.shape, symmetric.dtype, order="F")  # as LAPACK has them
-    return ufuncs.eigh_up(symmetric.T, out=(None, vectors))
+    values, vectors, reflections = tridiagonal_eigh(symmetric)
+    return values, reflections.backward(vectors.T).T
 
 
 @np.errstate(all="ignore", invalid="raise")

@@ -73,13 +73,19 @@ class MomentSum:
         return Moments(sum(counts), mean_x, mean_y, xx, xy)
 
 
+def resolution(rising: Array) -> Array:
+    """The size up to which a scatter matrix's eigenvalues are rounding."""
+    xp = namespace(rising)
+    # In float64 a wide margin is free. In float32 it would cost real directions.
+    margin = len(rising) if rising.dtype == xp.float64 else 1
+    return margin * xp.finfo(rising.dtype).eps * rising[-1]
+
+
 def spectrum_of(scatter: Array) -> tuple[Array, Array]:
     """The eigenvalues of a scatter matrix that stand above rounding, falling, and their vectors."""
     xp = namespace(scatter)
     values, vectors = eigh(scatter)
-    # In float64 a wide margin is free. In float32 it would cost real directions.
-    margin = len(values) if values.dtype == xp.float64 else 1
-    kept = int(xp.sum(values > margin * xp.finfo(values.dtype).eps * values[-1]))
+    kept = int(xp.sum(values > resolution(values)))
     falling = xp.arange(len(values) - 1, len(values) - 1 - kept, -1, device=values.device)
     return values[falling], vectors.T[falling].T
 

@@ -3,12 +3,15 @@
 Schönemann, "A generalized solution of the orthogonal Procrustes problem" (Psychometrika, 1966).
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from core.numerics.device import Array, like, namespace, squared_norms
-from core.numerics.lapack import svd
-from core.numerics.linear.moments import spectrum_of
+from core.numerics.device import Array, like, namespace
+from core.numerics.lapack import EXACT_SIZE, eigh, svd
+from core.numerics.linear.moments import resolution
 from core.numerics.spectral.singular import qr
+from core.numerics.tridiagonal import tridiagonal_eigh
 
 BLOCK = 128
 ROUNDS = 4
@@ -16,27 +19,42 @@ ROUNDS = 4
 GAP = 4.0
 
 
-def procrustes(products: Array) -> tuple[Array, Array]:
-    """U and V (d, r) of `products` = Σ y pᵀ = U S Vᵀ, so that R = U Vᵀ minimises Σ ‖y - R p‖².
+def procrustes(products: Array) -> Callable[[Array], Array]:
+    """From rows p to R p, where R = U Vᵀ minimises Σ ‖y - R p‖², given Σ p yᵀ = V S Uᵀ.
 
-    The rows say nothing of how R turns what lies outside V. V comes from the eigenvectors of a
-    Gram matrix, in a third of the time of an SVD. That squares the range of S, so in float32 the
-    largest singular values are taken out first.
+    The rows say nothing of how R turns what lies outside V, so that part is dropped. With M for
+    `products`, Rᵀ = (M Mᵀ)^-½ M, which takes a quarter of the time of an SVD. That squares the
+    range of S, so in float32 the largest singular values are taken out first.
+    Overwrites `products`.
     """
-    xp, left, right = namespace(products), products[:, :0], products[:, :0]
+    xp, read, written = namespace(products), products[:, :0], products[:, :0]
     if products.dtype == xp.float32:
-        left, values, right = _leading(products)
-        products = products - (left * values) @ right.T
-    largest = float(xp.max(xp.abs(products))) or 1.0
-    products = products / largest
-    rest = spectrum_of(products.T @ products)[1]
-    rest = rest - right @ (right.T @ rest)
-    turned = products @ rest
-    turned = turned - left @ (left.T @ turned)
-    kept = squared_norms(rest.T) > 0.5
-    turned /= like(np.sqrt(squared_norms(turned.T)), turned)
-    turned, rest = (part[:, like(kept, part)] for part in (turned, rest))
-    return xp.concat([left, turned], axis=1), xp.concat([right, rest], axis=1)
+        read, values, written = _leading(products)
+        products -= (read * values) @ written.T
+    products /= max(float(xp.max(products)), -float(xp.min(products))) or 1.0
+    whitened = _inverse_root(products @ products.T)
+
+    def turned(rows: Array) -> Array:
+        leading = rows @ read
+        rest = whitened(rows - leading @ read.T) @ products
+        return rest + (leading - rest @ written) @ written.T
+
+    return turned
+
+
+def _inverse_root(symmetric: Array) -> Callable[[Array], Array]:
+    """From rows, which it may overwrite, to rows @ A^-½. That is 0 along eigenvalues that are lost
+    in rounding."""
+    if isinstance(symmetric, np.ndarray) and len(symmetric) > EXACT_SIZE:
+        values, vectors, q = tridiagonal_eigh(symmetric)
+    else:
+        (values, vectors), q = eigh(symmetric), None
+    scale = namespace(values).where(values > resolution(values), values, np.inf) ** -0.5
+
+    def times(rows: Array) -> Array:
+        return (rows @ vectors * scale) @ vectors.T
+
+    return times if q is None else lambda rows: q.backward(times(q.forward(rows)))
 
 
 def _leading(matrix: Array) -> tuple[Array, Array, Array]:

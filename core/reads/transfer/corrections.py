@@ -43,13 +43,12 @@ SIDES_HELD = 5
 Linear = Callable[[Array], Array]
 
 
-@shared_fit("transfer side", dear=lambda study: False)
+@shared_fit("transfer side", version=2, dear=lambda study: False)
 def fitted_side(study: Study) -> Pieces:
-    """Under a split of one fold: the context's ridge map, and the moments that it came from."""
+    """Under a split of one fold: the context's ridge path, and the moments that it came from."""
     contexts, answers, [train] = study.contexts, study.answers, study.split.train
     moments = summed(study, train, lambda rows: Moments.of(contexts.take(rows), answers.take(rows)))
-    inputs = SharedInputs(study, contexts.take, train, ridge_from_moments(moments))
-    yield from pieces_of(0, inputs.fit.at(_penalty(inputs, study, answers.take)))
+    yield from pieces_of(0, ridge_from_moments(moments))
     yield from {"xx": moments.xx, "xy": moments.xy}.items()
 
 
@@ -60,9 +59,9 @@ def _penalty(inputs: SharedInputs, owner: Study, targets: Take) -> float:
 
 
 class Side:
-    """One part's own map in one fold. Its arrays stay in the cache until they are used."""
+    """One part's own map in one fold. If it `is_remapped`, it holds what all remaps share."""
 
-    def __init__(self, study: Study, fold: int, n_sides: int = 1) -> None:
+    def __init__(self, study: Study, fold: int, n_sides: int, is_remapped: bool) -> None:
         self._n_sides, self._memo = n_sides, Memo()
         self.train, self.test = study.split.train[fold], study.split.test[fold]
         self.study = study.under(Split((self.train,), (self.test,), study.split.units))
@@ -72,10 +71,16 @@ class Side:
             ("transfer centre", study.layer, study.split.digest),
             lambda: study.answers.mean(np.sort(study.split.scored)),
         )
+        path = PerFold(Ridge, self._arrays, self.study.device)[0]
+        inputs = SharedInputs(self.study, self.study.contexts.take, self.train, path)
+        if is_remapped:
+            with shared_between(n_sides):
+                self._inputs = inputs.for_many_targets()
+        self._penalty = _penalty(inputs, self.study, self.study.answers.take)
 
     @property
     def fit(self) -> Ridge:
-        return PerFold(Ridge, self._arrays, self.study.device)[0]
+        return PerFold(Ridge, self._arrays, self.study.device)[0].at(self._penalty)
 
     def moment(self, name: str) -> Array:
         """`xx` or `xy`, of the training rows."""
@@ -87,14 +92,13 @@ class Side:
         """Of some training rows, with their `predictor` of the test rows. Those of all training
         rows serve every source."""
 
-        def made(train: np.ndarray, fit: Ridge | None) -> tuple[SharedInputs, Any]:
-            inputs = SharedInputs(self.study, self.study.contexts.take, train, fit)
+        def with_predictor(inputs: SharedInputs) -> tuple[SharedInputs, Any]:
             with shared_between(self._n_sides):
                 return inputs, inputs.predictor(self.test, self.fit.mean_x)
 
         if len(rows) < len(self.train):
-            return made(rows, None)
-        return self._memo("inputs", lambda: made(self.train, self.fit))
+            return with_predictor(SharedInputs(self.study, self.study.contexts.take, rows))
+        return self._memo("predictor", lambda: with_predictor(self._inputs))
 
     def squares(self, values: Array) -> np.ndarray:
         """Each row's squared length within the basis."""
@@ -193,7 +197,7 @@ class Corrected:
         self._target, self._put = target, target.study.device.put
         self._weight, self._mean_y = source.weight, target.fit.mean_y
         self._same_width = len(source.weight) == len(self._mean_y)
-        self._rotation: tuple[Array, Array] | None = None
+        self._rotation: Linear | None = None
         self._answer_remap: Linear | None = None
         if pairs is not None:
             self._answer_remap = _answer_remap(source, target, pairs)
@@ -208,10 +212,10 @@ class Corrected:
         context_shift, self._answer_shift = map(self._put, np.subtract(means[0], means[1]))
         self._mapped_shift = source.weight @ context_shift
         agreement = float(xp.sum(column_dots(source.weight.T, xy), dtype=xp.float64))
-        size = float(xp.sum(source.gram * target.moment("xx"), dtype=xp.float64))
+        size = float(xp.sum(column_dots(source.gram, target.moment("xx")), dtype=xp.float64))
         self._scale = agreement / size if size > 0 else 0.0
         if turn:
-            self._rotation = procrustes((source.weight @ xy).T)
+            self._rotation = procrustes(source.weight @ xy)
 
     def errors(self, x: Array, remapped: Array | None, y: Array) -> np.ndarray:
         """(corrections, rows): squared errors, and NaN for a correction that was not fitted. `x`
@@ -226,7 +230,7 @@ class Corrected:
             found["bias"] = squares(missed)
             found["scale"] = squares(y - self._scale * mapped)
             if self._rotation is not None:
-                found["rotation"] = self._rotated_errors(mapped, y, *self._rotation)
+                found["rotation"] = self._rotated_errors(mapped, self._rotation(mapped), y)
         if remapped is not None and self._answer_remap is not None:
             through = like(remapped, self._weight) @ self._weight.T
             found["both-remap"] = squares(y - self._put(self._answer_remap(through)))
@@ -235,12 +239,12 @@ class Corrected:
                 found["answer-remap"] = squares(y - self._answer_remap(mapped))
         return np.array([found.get(name, np.full(len(y), np.nan)) for name in CORRECTIONS])
 
-    def _rotated_errors(self, mapped: Array, y: Array, left: Array, right: Array) -> np.ndarray:
+    def _rotated_errors(self, mapped: Array, turned: Array, y: Array) -> np.ndarray:
         """What the training rows leave undecided is turned at random, and its length is error."""
-        decided, basis = mapped @ right, self._target.basis
-        undecided = (squared_norms(mapped) - squared_norms(decided)).clip(min=0)
+        basis = self._target.basis
+        undecided = (squared_norms(mapped) - squared_norms(turned)).clip(min=0)
         within = 1.0 if basis is None else basis.shape[1] / basis.shape[0]
-        return self._target.squares(y - decided @ left.T) + within * undecided
+        return self._target.squares(y - turned) + within * undecided
 
 
 def _pair_errors(
@@ -273,15 +277,20 @@ def has_floor(compared: Comparison, fold: int) -> bool:
     return False
 
 
-@shared_fit("transfer fold", version=2, settings=PartSettings, also_keyed=stores_in_key)
+@shared_fit("transfer fold", version=3, settings=PartSettings, also_keyed=stores_in_key)
 def transfer_fold(study: Study, fold: int) -> Pieces:
     """Per target t: `errors t` (sources, maps, corrections, test rows), of each source's map
     and, if the fold `has_floor`, of its unrelated one; and `own t`, from `Side.own_errors`."""
     compared = comparison(study)
     widest = max((part.study for part in compared.parts), key=lambda one: one.store.dim)
     count = len(compared.parts)
+
+    def side_of(at: int) -> Side:
+        is_remapped = any(compared.can_remap(source, at) for source in range(count))
+        return Side(compared.parts[at].study, fold, count, is_remapped)
+
     with shared_between(1 + count // SIDES_HELD):
-        sides = list(widest.map(lambda part: Side(part.study, fold, count), compared.parts))
+        sides = list(widest.map(side_of, range(count)))
 
     def from_source(source: int) -> list[np.ndarray]:
         side = sides[source]

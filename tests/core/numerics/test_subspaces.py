@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 
+from core.numerics.lapack import eigh
 from core.numerics.spectral.singular import Singular
 from core.numerics.spectral.subspaces import loewdin, principal_angles
 from core.scoring.nulls import group_permutation, p_value
@@ -72,3 +73,15 @@ def test_a_large_group_is_not_shuffled_onto_neighbouring_groups():
     )
     given = np.array([codes[group_permutation(codes, rng)][200::4] == 0 for _ in range(100)])
     assert abs(np.corrcoef(given[:, 1:].ravel(), given[:, :-1].ravel())[0, 1]) < 0.15
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+@pytest.mark.parametrize("rank", [0, 300, 1100])
+def test_a_wide_eigendecomposition_is_numpy_s(kind, rank):
+    rows = np.random.default_rng(0).standard_normal((rank, 1100)) / np.arange(1, 1101) ** 0.5
+    rows[:, 7] = 0
+    scatter, error = rows.T @ rows / 1100, 100 * np.finfo(kind).eps
+    values, vectors = eigh(scatter.astype(kind))
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(scatter), atol=error)
+    np.testing.assert_allclose(vectors * values @ vectors.T, scatter, atol=error)
+    np.testing.assert_allclose(vectors.T @ vectors, np.eye(1100), atol=error)

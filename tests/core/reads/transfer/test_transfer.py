@@ -338,9 +338,21 @@ def test_the_rotation_in_float32_survives_massive_directions():
     rng = np.random.default_rng(6)
     values = np.r_[1e5, 1e4, 1 / np.arange(1, 299)]
     left, right = ortho_group.rvs(300, 2, rng)
-    found = procrustes(((left * values) @ right.T).astype(np.float32))
-    agreement = np.einsum("ik,ij,jk->k", left, found[0] @ found[1].T, right)
+    turned = procrustes(((right * values) @ left.T).astype(np.float32))(right.T.astype(np.float32))
+    agreement = (turned * left.T).sum(axis=1)
+    assert np.linalg.norm(turned[:20], axis=1).max() < 1.01
     assert agreement[:20].min() > 0.99 and agreement[2:] @ values[2:] > 0.97 * values[2:].sum()
+
+
+@pytest.mark.parametrize(("kind", "error"), [(np.float32, 2e-3), (np.float64, 1e-9)])
+def test_a_wide_rotation_is_scipy_s_and_drops_what_the_rows_leave_open(kind, error):
+    rng = np.random.default_rng(7)
+    p, y = (ortho_group.rvs(1100, 1, rng)[:700] * rng.uniform(1, 3, (700, 1)) for _ in range(2))
+    turned = procrustes((p.T @ y).astype(kind))
+    expected = p @ orthogonal_procrustes(p, y)[0]
+    np.testing.assert_allclose(turned(p.astype(kind)), expected, atol=error)
+    outside = np.linalg.svd(p).Vh[700:].astype(kind)
+    assert np.linalg.norm(turned(outside), axis=1).max() < 10 * error
 
 
 def test_the_share_of_one_true_map_varies_as_much_as_its_interval_says():
