@@ -190,8 +190,9 @@ def _eigen_gate(stability: Stability) -> Gate:
         sentence = "Every eigenvalue is 0. Check that the inputs and the answers vary."
         return Gate(EIGEN_GATE, "fail", None, sentence, arm, finding="The map is zero")
     sentence = (
-        f"In the median of {len(stability.changes)} refits a leading eigenvalue moves {move:.2g}, "
-        f"against {change:.2g} for the operator and {MOST_MOVE * radius:.2g}, a tenth of the radius"
+        f"In the median of {len(stability.changes)} refits a leading eigenvalue moves {move:.2g}. "
+        f"It must stay below the operator's own change, {change:.2g}, and below a tenth of the "
+        f"largest eigenvalue, {MOST_MOVE * radius:.2g}"
     )
     if stability.passed:
         return Gate(EIGEN_GATE, "pass", ratio, f"{sentence}.", arm)

@@ -162,7 +162,7 @@ class ScoredRows(RungSettings):
         return self.model_copy(update={"map": self.imported_map or "ridge", "operator": FITTED})
 
 
-@shared_fit("errors", settings=ScoredRows, builds_on=_before_errors)
+@shared_fit("errors", version=2, settings=ScoredRows, builds_on=_before_errors)
 def scored(study: Study, arm: str, kind: str) -> Pieces:
     yield from vars(_predictions(study, arm, kind).errors).items()
 

@@ -58,7 +58,9 @@ def caption_of(contents: list[Content]) -> str:
         _subject(main),
         main.card.asks,
         main.words(),
-        None if main.result is None else note_without(main.card.note, "hover|click|drag"),
+        None
+        if main.result is None
+        else note_without(main.card.note, "hover|click|drag|overview|the table"),
         f"From {'; and from '.join(dict.fromkeys(map(_source, contents)))}.",
         pooling_note(main.whole.attrs["pooling"]),
         footnote_of(contents),
@@ -87,7 +89,7 @@ def _source(content: Content) -> str:
     stores = [] if settings.get("by") else list(dict.fromkeys(np.hstack(ends)))
     parts = [
         f"{listed(stores, 8) if stores else made['store']}{layer}",
-        folds_phrase(settings),
+        folds_phrase(settings, made["read"]),
         filter_phrase(settings),
         map_phrase(settings),
         None if settings["target"] == "answer" else f"target {settings['target']}",
@@ -96,18 +98,20 @@ def _source(content: Content) -> str:
     return ", ".join(filter(None, parts))
 
 
-def folds_phrase(settings: Mapping[str, Any]) -> str:
+def folds_phrase(settings: Mapping[str, Any], read: str) -> str:
     """As in: 6 folds that hold out prefixes."""
     if settings["folds"] not in HELD_OUT:
         return f"the folds given by {settings['folds']}"
     held = listed(PLURAL[unit] for unit in HELD_OUT[settings["folds"]])
+    if read == "shifts" and settings["folds"] != "both":
+        held = "whatever a pair swaps"
     return f"{settings['n_folds']} folds that hold out {held}"
 
 
 def map_phrase(settings: Mapping[str, Any]) -> str | None:
     """As in: the mlp map."""
     chosen = settings.get("map") or settings.get("operator", FITTED)
-    return None if chosen == FITTED else f"the {chosen} map"
+    return None if chosen in (FITTED, "ridge") else f"the {chosen} map"
 
 
 def filter_phrase(settings: Mapping[str, Any]) -> str | None:

@@ -12,7 +12,7 @@ from dashboard.export.bibliography import references
 from dashboard.export.captions import filter_phrase, folds_phrase, map_phrase
 from dashboard.export.headlines import macro_name
 from dashboard.export.latex import escaped
-from dashboard.figures import counted, listed, number, span
+from dashboard.figures import counted, listed, name_of, number, span
 from data import Store
 
 METHODS, REFERENCES = "methods.tex", "references.bib"
@@ -75,7 +75,7 @@ def methods_files(sidecars: Iterable[Sidecar]) -> dict[str, str]:
         "Uncertainty": _uncertainty(results),
         "Further methods": _further(reads),
         "Cautions": [
-            escaped(gate["sentence"])
+            escaped((f"{name_of(gate['arm'])}: " if gate["arm"] else "") + gate["sentence"])
             for one in results
             for gate in one["gates"]
             if gate.get("store_wide") and gate["status"] != "pass"
@@ -126,6 +126,8 @@ def _corpus(corpus: Mapping[str, Any], uses: list[tuple[Mapping[str, Any], dict[
     sampling = [f"{word} {corpus[name]}" for name, word in SAMPLING.items() if name in corpus]
     if corpus.get("answers") == "sampled" and sampling:
         said.append(f"Answers were sampled with {listed(sampling)}.")
+    elif corpus.get("answers") == "given":
+        said.append("The model read given answers, and wrote none.")
     return escaped(" ".join(said))
 
 
@@ -153,7 +155,11 @@ def _evaluation(results: list[Sidecar]) -> list[str]:
     protocols: dict[str, set[str]] = {}
     for one in results:
         settings = one["settings"]
-        parts = [folds_phrase(settings), filter_phrase(settings), f"seed {settings['seed']}"]
+        parts = [
+            folds_phrase(settings, one["read"]),
+            filter_phrase(settings),
+            f"seed {settings['seed']}",
+        ]
         parts.append(map_phrase(settings))
         if settings["basis"] != "ambient":
             parts.append(f"the top {settings['basis']} answer components only")
@@ -162,6 +168,8 @@ def _evaluation(results: list[Sidecar]) -> list[str]:
     said = [
         "R² is 1 − SSE/SST over all dimensions of the pooled held-out predictions.",
         "Unless grouped by id, prefixes or queries with equal content are held out together.",
+        "Scores on unseen inputs hold out every prefix or query that the input rests on, and are "
+        "of rows with no near-duplicate in training.",
         *(
             f"The {'analyses' if len(reads) > 1 else 'analysis'} "
             f"{listed((f'“{read}”' for read in sorted(reads)), len(reads))} "

@@ -86,12 +86,14 @@ def products_of_prefix_and_query(world: RealisticWorld, run: Run) -> Checks:
     query = _scores(world, world.bare_query, 2)[world.query]
     additive = world.context + _unexplained(world)
     interaction = _size(world) * (prefix * query) @ world.traits(2)
+    # In few folds the demo's empty prefix would be scored, and its state is 200 times any other.
+    folds = FOLDS if world.design.dim else {}
     for truth, answer, expected in [
         ("prefix and query add", additive, "inconclusive"),
         ("two prefix × query channels", additive + interaction, "interaction"),
     ]:
         result = run(
-            world.dataset(answer), "bilinear", quick=True, mlp_width=8, landmarks=8, **FOLDS
+            world.dataset(answer), "bilinear", quick=True, mlp_width=8, landmarks=8, **folds
         )
         yield Verdict("bilinear", truth, expected, result["verdict"])
 

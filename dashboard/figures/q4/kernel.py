@@ -102,7 +102,7 @@ def _reading(result: xr.Dataset) -> str:
     return (
         f"The fitted {name} map has a low gain along {low:,} of {int(arm['gain'].count()):,} "
         "directions, but the penalty or noise could explain each of those."
-        + " It does read its input (Q3), but each of these directions mixes that with noise."
+        + " It does read its input, but each of these directions mixes that with noise."
         * (not arm["n_kept"])
     )
 

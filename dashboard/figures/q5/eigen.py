@@ -120,6 +120,8 @@ def _headline(result: xr.Dataset) -> str:
         return "No mode is both steady and predictive enough to read."
     said = [f"{verb} {count:,}" for word, verb in VERBS.items() if (count := _tally(arm, word))]
     steady = counted(arm["n_steady"], "reliable direction")
+    if said and arm["n_steady"] == 1:
+        return f"The map {said[0].removesuffix(' 1')} its one reliable direction."
     return (
         f"Of {steady}, the map {listed(said)}." if said else f"{steady}, too loosely known to name."
     )

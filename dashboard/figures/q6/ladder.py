@@ -247,9 +247,9 @@ CARDS = [
         undecided=_gains_undecided,
         table=_gains_table,
         note="Each point is the best nonlinear map's R² less ridge's, with a paired 95% interval. "
-        "Quote the filled ones, as the table does. Hollow ones include what a flexible map "
-        "remembers of prefixes or queries that it has met. “From curvature” is the gain over that "
-        "map's own linear part, and exceeds the gain if that part is worse than ridge.",
+        "Quote the filled ones. Hollow ones include what a flexible map remembers of prefixes or "
+        "queries that it has met. In the table, “From curvature” is the gain over that map's own "
+        "linear part, and exceeds the gain if that part is worse than ridge.",
         answers=True,
         order=0,
     ),
