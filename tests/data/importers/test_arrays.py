@@ -173,7 +173,6 @@ def compressed_torch_file(path):
     ("name", "write", "message"),
     [
         ("a.npy", lambda path: np.save(path, np.array([Fraction(1)])), "pickled objects"),
-        ("a.npz", lambda path: np.savez(path, context=np.array([Fraction(1)])), "pickled objects"),
         ("a.pt", lambda path: torch.save({"a": Fraction(1)}, path), "more than tensors"),
         ("a.pkl", lambda path: path.write_bytes(b"N."), "is not named"),
         ("a.npy", header_alone, "cannot be read"),
@@ -263,3 +262,9 @@ def test_absent_shards_and_pickled_extras_are_reported(tmp_path):
     found = arrays_dataset(tmp_path, [0])
     said = str(found.attrs["left_out"])
     assert found.sizes["row"] == 12 and "1 of the 3" in said and "pickled" in said
+
+
+def test_a_pickled_state_is_refused(tmp_path):
+    np.savez(tmp_path / "a.npz", context=np.array([Fraction(1)]), answer=Y[:1, 0])
+    with pytest.raises(data.StoreError, match="pickled objects"):
+        arrays_dataset(tmp_path, [0])

@@ -142,7 +142,7 @@ def test_rounding_is_no_interaction(computed):
     dataset = world.dataset(additive(world).astype("f4"), {"a": AXES[0]})
     result = computed(dataset, "interaction")
     assert result["verdict"] == "not persona-bearing" and not result["component_energy"].any()
-    assert cards()["interaction-components"].of(result).headline().startswith("No answer component")
+    assert "not shown to exceed 0" in cards()["interaction-components"].of(result).headline()
 
 
 def test_draws_of_other_answers_withhold_the_verdict(computed):
