@@ -33,7 +33,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     add("--overwrite", action="store_true", help="replace a file that is already at --out")
     add("--layer", type=int, metavar="N", help="default: the store's headline layer")
     add("--label", action="append", help="a row variable to predict (the store's first 8 labels)")
-    words = "a setting of the map, such as penalty=100"
+    words = "a shared setting, such as penalty=100"
     add("--set", type=assignment, action="append", default=[], metavar="KEY=VALUE", help=words)
     add("--model", help="hub name or folder (the one that the store records)")
     add_device_options(parser)

@@ -34,7 +34,9 @@ class PartSettings(Settings):
         if self.by:
             check_variable(store, self.by)
         layer = self.layers[0] if self.layers else self.layer
-        return self.model_copy(update={"by": self.by or None, "layer": layer})
+        # The folds are dealt anew for all parts, so there are no fits for screening to spare.
+        group_by = "similar" if self.minds_near_duplicates else self.group_by
+        return self.model_copy(update={"by": self.by or None, "layer": layer, "group_by": group_by})
 
 
 class TransferSettings(PartSettings, DrawSettings):

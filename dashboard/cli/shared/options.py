@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-STORE_HELP = "a zarr store (a folder, a .zip or a URL), or demo or planted"
+STORE_HELP = "a zarr store (a folder, a .zip or a URL), or demo, demo-base or planted"
 
 
 def add_work_options(parser: argparse.ArgumentParser) -> None:
