@@ -101,6 +101,14 @@ def scaled_fit(study: Study, arm: str) -> Ridge:
     return scales_of(study).fit(whole_fit(study, arm))
 
 
+def input_rounding(study: Study, arm: str) -> np.ndarray:
+    """(d,) the variance that storage adds to each input column, in scaled coordinates. A column
+    with a large offset may have lost most of its spread, and that lowers any slope on it."""
+    stored = study.store.dtype("context" if arm == "query_averaged" else arm)
+    mean = to_numpy(whole_fit(study, arm).mean_x) + study.inputs(arm).origin
+    return (np.spacing(np.abs(mean).astype(stored)) / scales_of(study).inputs) ** 2 / 12
+
+
 def scaled_tasks(study: Study, arm: str) -> list[Task]:
     """What `scaled_operator` builds on."""
     return [scales_task(study), decomposed_operator.task(study, arm)]

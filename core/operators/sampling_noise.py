@@ -24,7 +24,7 @@ from core.numerics.lazy import cached_property
 from core.numerics.linear.patterns import copying_response, let_through
 from core.numerics.linear.ridge import Ridge
 from core.numerics.row_array import RowArray
-from core.operators.column_scales import scaled_fit, scales_of
+from core.operators.column_scales import input_rounding, scaled_fit, scales_of
 from core.operators.operator_nulls import own_groups
 from core.scoring.costs import LARGE_FLOPS
 from core.study import groups
@@ -152,6 +152,14 @@ class Probe:
         """(k,) how far the part of each direction that `fit` has not seen may move Mv."""
         missed = directions - self.copies(self.fit, directions)
         return self.unseen_gain * np.linalg.norm(missed, axis=0)
+
+    def blurred(self, directions: np.ndarray) -> np.ndarray:
+        """(k,) how far the rounding of the inputs may move Mv. With its variance R, and the inputs'
+        covariance Σ, it takes R Σ⁻¹ v off a copy of v."""
+        fit, rounding = self.fit, input_rounding(self.study, self.arm)
+        along = fit.loadings.T @ self.study.device.put(directions)
+        solved = fit.n * to_numpy(fit.loadings @ (along / (fit.spectrum + fit.penalty)[:, None]))
+        return self.unseen_gain * np.linalg.norm(rounding[:, None] * solved, axis=0)
 
     def row_weights(self, fit: Ridge, directions: Array) -> Array:
         """(r, k), from the coordinates that `noise` hands out to the rows' weights in `images`."""

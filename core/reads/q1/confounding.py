@@ -18,11 +18,13 @@ from core.study.study import Study
 
 
 def query_effects(study: Study, query: Ridge) -> tuple[np.ndarray, np.ndarray]:
-    """B q (distinct queries, d), and each store row's place among them.
+    """(2, distinct queries, d): B q, and the prediction of the bare-query map itself; and each
+    store row's place among those queries.
 
     B is the bare-query map `query` refitted with an intercept for each prefix. So it is learnt
     within prefixes, and can take up nothing of theirs. It is hardly shrunk, since that would hide
-    confounding, while its noise is unrelated to prefix end.
+    confounding, while its noise is unrelated to prefix end. But B is blind to whatever all of a
+    prefix's queries share, such as a topic, which only the plain map sees.
     """
     fit, inputs = study.rows.fit, study.inputs("bare_query")
     distinct, place = inputs.distinct(np.arange(study.store.n_rows))
@@ -38,17 +40,21 @@ def query_effects(study: Study, query: Ridge) -> tuple[np.ndarray, np.ndarray]:
     spectrum = to_numpy(query.spectrum)
     penalty = min(query.penalty, np.median(spectrum) / 10) if len(spectrum) else 0
     normal = np.diag(spectrum + penalty) - sums.T @ (sums / sizes.clip(1))
-    return z @ np.linalg.solve(normal, to_numpy(query.cross) - sums.T @ answers), place
+    within = np.linalg.solve(normal, to_numpy(query.cross) - sums.T @ answers)
+    plain = to_numpy(query.cross) / (spectrum + query.penalty)[:, None]
+    return z @ np.stack([within, plain]), place
 
 
 def confounding(study: Study, query: Ridge, divisors: np.ndarray) -> dict[str, Any]:
     """`borrowed` = Σ ŷ·g / Σ ŷ·y and `imbalance` = (g's variance between prefixes) / Σ ŷ·y, with
     intervals. ŷ is prefix end's prediction for a held-out prefix, less its fold's training mean,
-    and g the effect of the row's query. The answers' columns are divided by `divisors` (d,).
-    The study's folds must hold out prefixes."""
+    and g the effect of the row's query: B q or, for `imbalance`, whichever of `query_effects` gives
+    more. The answers' columns are divided by `divisors` (d,). The folds must hold out prefixes."""
     held, fits = held_out(study, "prefix_end"), ridge_fits(study, "prefix_end")
-    effects, place = query_effects(study, query)
-    effects -= np.bincount(place[held.rows], minlength=len(effects)) @ effects / len(held.rows)
+    both, place = query_effects(study, query)
+    both -= (np.bincount(place[held.rows], minlength=both.shape[1]) @ both)[:, None] / len(
+        held.rows
+    )
     device, parts = study.device, np.zeros((study.store.n_rows, 3))
 
     def products(first: Array, second: Array) -> np.ndarray:
@@ -56,13 +62,16 @@ def confounding(study: Study, query: Ridge, divisors: np.ndarray) -> dict[str, A
 
     for fold, rows, truth, predicted in held.blocks(in_order=False):
         level, basis = fits[fold].mean_y - held.centre, answer_basis(study, fold)
-        predicted = predicted - (rows_within(basis, level))
+        predicted = predicted - rows_within(basis, level)
         parts[rows, 0] = products(predicted, truth)
-        parts[rows, 1] = products(predicted, device.put(effects[place[rows]]))
+        parts[rows, 1] = products(predicted, device.put(both[0, place[rows]]))
     between = BetweenGroups(study.rows.prefix[held.rows], study.rows.groups("query")[held.rows])
-    effects /= divisors
-    for columns in batches(np.arange(study.store.dim), len(held.rows)):
-        parts[held.rows, 2] += between.parts(effects[:, columns][place[held.rows]]).sum(axis=1)
+    spreads = np.zeros((2, len(held.rows)))
+    for spread, effects in zip(spreads, both, strict=True):
+        for columns in batches(np.arange(study.store.dim), len(held.rows)):
+            scaled = effects[:, columns] / divisors[columns]
+            spread += between.parts(scaled[place[held.rows]]).sum(axis=1)
+    parts[held.rows, 2] = max(spreads, key=np.sum)
     parts[:, 2] *= ratio(np.array(1.0), between.counted.mean())
 
     bootstrap = Bootstrap.over(study, held.rows)

@@ -98,7 +98,7 @@ def _tasks(study: Study) -> list[Task]:
     settings=DrawSettings,
     needs=NEEDS[STITCH],
     uses=TRAITS,
-    version=3,
+    version=4,
     outputs=OUTPUTS,
     builds_on=_tasks,
 )

@@ -30,6 +30,15 @@ SIDES = ["prefix", "query", "answer"]
 LEAST_GAIN = 1e-4
 LEAST_AGREEMENT = 0.8
 MOST_PREFIX_SHARE = 0.5
+MAY_BE_MEMORY = Gate(
+    "Beyond each one's own effect",
+    "caution",
+    None,
+    "The channels gain on held-out rows, but are not shown to explain more than an effect of each "
+    "prefix plus one of each query. They may only remember those. Hold out both to tell.",
+    finding="The gain may be memory",
+    remedy=Remedy("Hold out both", {"folds": "both"}),
+)
 OUTPUTS = {
     "r2": Output("Held-out R²", "At each rank, as the mean of 3 seeds (1 with `quick`)"),
     "gain": Output("Gain in held-out R²", "Over rank 0, with a paired interval"),
@@ -44,7 +53,9 @@ OUTPUTS = {
     "best_rank": Output("Best rank", "That of the highest score"),
     "standard_error": Output("Standard error", "Of the paired difference from the best rank"),
     "verdict": Output(
-        "Verdict", "`interaction` if `selected_gain` is surely above 0; `inconclusive`; `withheld`"
+        "Verdict",
+        "`interaction` if `selected_gain` is surely above 0 and is no memory; `inconclusive`; "
+        "`withheld`",
     ),
     "live_channels": Output(
         "Channels in use", "A rank is a cap: how many its fits keep, on average"
@@ -101,7 +112,7 @@ def _seconds(study: Study) -> float:
     question="q2",
     asks="Through how many channels does the query modulate the prefix?",
     settings=BilinearSettings,
-    version=3,
+    version=4,
     outputs=OUTPUTS,
     needs=arms.NEEDS[STITCH],
     uses=TRAITS,
@@ -118,17 +129,32 @@ def bilinear(study: Study) -> Findings:
         "least_agreement": LEAST_AGREEMENT,
         "most_prefix_share": MOST_PREFIX_SHARE,
     }
-    gates = [*fold_gates(study), directions_gate(study.split, "channels"), _seen_inputs(study)]
+    gates = [
+        *fold_gates(study),
+        directions_gate(study.split, "channels"),
+        seen := _seen_inputs(study),
+    ]
     gates += [_signal(result.sel(rank=rank)), _convergence(result)]
     gates += [_reference(result.sel(reference=name)) for name in REFERENCES]
     sure = result["selected_gain_interval"].values[0] > 0
+    if sure and seen.status != "pass" and not _is_beyond_effects(study, rank):
+        sure, gates = False, [*gates, MAY_BE_MEMORY]
     word = "interaction" if sure else "inconclusive"
     result["verdict"] = word if certified(result, gates) else "withheld"
     return result, [*gates, *([_agreement(result), _one_prefix(result)] if rank else [])]
 
 
+def _is_beyond_effects(study: Study, rank: int) -> bool:
+    """Whether the channels agree with what is left of the answers once each prefix and each query
+    has its own effect. Where prefixes meet queries like themselves, a product can stand in for
+    the effect of a query that it has met."""
+    agreement = swept_ranks(study)["saved"][:, RANKS.index(rank), :, 2].mean(axis=1)
+    bootstrap = Bootstrap.over(study, study.split.scored)
+    return bool(bootstrap.interval(bootstrap.sums(agreement))[0] > 0)
+
+
 def _errors(study: Study, saved: np.ndarray, scale: np.ndarray | None = None) -> Errors:
-    """Of the additive map, less what the channels `saved` (scored row, ..., 2). With a `scale`, the
+    """Of the additive map, less what the channels `saved` (scored row, ..., 3). With a `scale`, the
     answers' columns are divided by it."""
     additive = scaled_errors(held_out(study, STITCH), scale)
     saved = saved[..., int(scale is not None)]

@@ -76,7 +76,7 @@ OUTPUTS = {
     question="q2",
     asks="Does the prefix x query interaction lie along the persona traits?",
     settings=DrawSettings,
-    version=4,
+    version=5,
     needs=variance.needs,
     uses=(*TRAITS, *DRAWS),
     outputs=OUTPUTS,
@@ -142,6 +142,17 @@ class BlockInteraction:
             sums += [part.mean(axis=(0, 1)) * math.prod(parts[-1].shape[:2]) for part in parts]
         means = np.array([sums[-1], sums.sum(axis=0)]) / math.prod(self.cells.shape)
         return self._energy_and_share(means[0], means[1], self._noise(directions).mean(axis=0))
+
+    def part_where_drawn(self, directions: np.ndarray) -> np.ndarray:
+        """The energy of the cells that have draws over that of all, from 0 to 1. The other cells
+        may be noisier than any that was drawn."""
+        assert self.draws is not None
+        drawn = np.unique(self.cells.cell[np.isin(self.cells.rows, self.draws.rows)])
+        if not len(drawn):
+            return np.ones(directions.shape[1])
+        squares = np.concatenate([parts[-1] for parts in self._squares(directions)])
+        energy = squares.reshape(-1, directions.shape[1]) - self._noise(directions).mean(axis=0)
+        return ratio(energy[drawn].mean(axis=0), energy.mean(axis=0)).clip(0, 1)
 
     def described(self, dim: str, directions: np.ndarray) -> dict[str, Any]:
         noise = self._noise(directions)
@@ -251,11 +262,13 @@ def _tested(result: xr.Dataset, null: np.ndarray) -> dict[str, Any]:
 def _beyond_noise(
     result: xr.Dataset, block: BlockInteraction, traits: np.ndarray
 ) -> dict[str, Any]:
-    """Without draws, a trait also stands out if it is merely noisy."""
+    """A trait also stands out if it is merely noisy, in cells that have no draws."""
     stands_out = result["stands_out"].values
     real = result["trait_share_interval"].sel(bound="low", drop=True).where(stands_out)
     if block.draws is None and stands_out.any():
         real[stands_out] *= least_real_part(block.cells, traits[:, stands_out])
+    elif stands_out.any():
+        real[stands_out] *= block.part_where_drawn(traits[:, stands_out])
     excess = real - result["reference_share"]
     return {"least_real_share": real, "persona_bearing": excess > THRESHOLDS["least_excess"]}
 
@@ -265,7 +278,8 @@ def _verdict(result: xr.Dataset) -> tuple[str, str]:
     if result["persona_bearing"].any():
         return "persona-bearing", ""
     if result["stands_out"].any():
-        return "inconclusive", "draws, to tell a trait that interacts from one that is noisy"
+        draws = "draws of more prefixes" if result["noise_removed"] else "draws"
+        return "inconclusive", f"{draws}, to tell a trait that interacts from one that is noisy"
     traits = result.isel(trait=result["trait_share"].notnull().values)
     if not traits.sizes["trait"]:
         return "inconclusive", "traits along which the answers vary"

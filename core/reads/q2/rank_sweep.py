@@ -9,10 +9,11 @@ from core.fits.linear.ridge_fits import answer_basis, fitted_ridge, ridge_fits
 from core.fits.nonlinear.capacity import Capacity
 from core.fits.nonlinear.residuals import Regression, inner_folds, residual_directions
 from core.fits.nonlinear.tuning import SEEDS
-from core.numerics.device import Array, squared_norms, to_numpy
+from core.numerics.device import Array, squared_norms, sum_by, to_numpy
 from core.numerics.linear.bilinear import BilinearTerms, Cells, Factor, Problem
+from core.numerics.linear.effects import Crossing
 from core.numerics.linear.ridge import Ridge
-from core.study.folds import HELD_OUT, oversized
+from core.study.folds import HELD_OUT, PLURAL, oversized
 from core.study.row_arrays import is_small, transformed
 from core.study.settings import STITCH
 from core.study.steps import Pieces, shared_fit
@@ -28,6 +29,7 @@ FIRST_DECAY = 1 / 8
 DECAY_FACTOR = 2**0.5
 PATH_STEPS = 3
 MOST_STEPS = 200
+MOST_PREFIXES = 2000
 
 
 def n_seeds(study: Study) -> int:
@@ -46,6 +48,21 @@ def _never_held_out(study: Study) -> np.ndarray:
     if study.settings.folds not in HELD_OUT:
         return fit[:0]
     return fit[np.any([oversized(codes[fit], n_folds) for codes in study.units.values()], axis=0)]
+
+
+def _beyond_effects(study: Study, along: Array, test: np.ndarray) -> np.ndarray:
+    """The `test` rows' answers less a free effect of each prefix and each query, fitted to the
+    scored rows. Of additive answers only noise is left, however the queries were dealt. Past
+    `MOST_PREFIXES`, the rows of the other prefixes have 0."""
+    rows, prefix = np.sort(study.split.scored), study.rows.prefix
+    sampled = study.rng("free effects").permutation(np.unique(prefix[rows]))[:MOST_PREFIXES]
+    rows = rows[np.isin(prefix[rows], sampled)]
+    y = to_numpy(transformed(study, study.answers, rows, lambda y: y @ along)[:]).astype(float)
+    codes = [np.unique(study.rows.groups(unit)[rows], return_inverse=True)[1] for unit in PLURAL]
+    crossing, sums = Crossing(*codes), [sum_by(y, own, own.max() + 1) for own in codes]
+    of_prefix = crossing.net_means(*sums)
+    y -= of_prefix[codes[0]] + crossing.other_effects(of_prefix, sums[1])[codes[1]]
+    return y[rows.searchsorted(test).clip(max=len(rows) - 1)] * np.isin(test, rows)[:, None]
 
 
 class Fold:
@@ -73,6 +90,7 @@ class Fold:
         self.train, self.test = map(cells.only, np.split(np.arange(len(both)), [len(self.rows)]))
         # What the additive fit misses: as the raw error weighs it, and as the channels see it.
         self._missed = [self._missed_along(columns, test) for columns in (outputs.T, along)]
+        self._mixed = self._single(_beyond_effects(study, along, test))
 
     def _missed_along(self, columns: Array, test: np.ndarray) -> Array:
         fit, factors = self.stitch, self.test.factors
@@ -101,13 +119,15 @@ class Fold:
         return factor, codes, self._single(scale * loadings)
 
     def saved(self, problem: Problem, fits: Sequence[BilinearTerms]) -> np.ndarray:
-        """(test row, fit, 2): the squared error that each fit's channels take off the additive
-        map's: as it is, and with massive columns scaled down. The first fit has no channel."""
+        """(test row, fit, 3): the squared error that each fit's channels take off the additive
+        map's, as it is and with massive columns scaled down; and their product with what no sum of
+        effects explains. The first fit has no channel."""
         guesses = [problem.predict(fit, self.test) for fit in fits]
         (raw, scaled), gram = self._missed, self.outputs @ self.outputs.T
 
         def taken_off(added: Array) -> list[np.ndarray]:
             terms = [added * (2 * raw - added @ gram), added * (2 * scaled - added)]
+            terms.append(added * self._mixed)
             return [to_numpy(one).sum(axis=1, dtype=float) for one in terms]
 
         return np.array([taken_off(guess - guesses[0]) for guess in guesses]).transpose(2, 0, 1)
@@ -182,10 +202,10 @@ def _summary(problem: Problem, channels: BilinearTerms) -> np.ndarray:
 
 
 @shared_fit(
-    "rank sweep", version=3, builds_on=lambda study: [fitted_ridge.task(study, STITCH, False)]
+    "rank sweep", version=4, builds_on=lambda study: [fitted_ridge.task(study, STITCH, False)]
 )
 def swept_ranks(study: Study) -> Pieces:
-    """`saved` (scored row, rank, seed, 2) is as in `Fold.saved`. `live` and `converged` are per
+    """`saved` (scored row, rank, seed, 3) is as in `Fold.saved`. `live` and `converged` are per
     (fold, rank, seed), and `decay` per fold.
     `directions-<fold>-<rank>` and `summary-<fold>-<rank>` describe the first seed's channels."""
     fitted_ridge(study, STITCH, False)  # first, so that it has every BLAS thread

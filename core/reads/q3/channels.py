@@ -29,6 +29,7 @@ from core.study.steps import Findings, Output, Task, read
 from core.study.study import Study
 
 LEAST_R2 = 0.01
+FEW_CHANNELS = 2
 NULL_GATE = "Channel null"
 COUNTS = ("count", "trend_count", "matched_trend_count")
 OUTPUTS = {
@@ -81,7 +82,7 @@ def channel_seconds(study: Study) -> float:
     question="q3",
     asks="How many independent things about the answer does each input determine?",
     settings=ArmDrawSettings,
-    version=3,
+    version=4,
     outputs=OUTPUTS,
     builds_on=_tasks,
     seconds=channel_seconds,
@@ -96,9 +97,10 @@ def channels(study: Study) -> Findings:
     }
     size, gates, per_arm = common_size(sizes.values()), [], []
     for arm in study.each(study.arms):
-        spectrum, own = _spectrum(study.unseen(arm), arm, size) if arm in sizes else _untested(arm)
-        first = _first_component(study, arm, "rho1_squared")
-        first |= _first_component(study.unseen(arm), arm, "rho1_squared_unseen")
+        first, unseen = _first_component(study, arm, "rho1_squared"), study.unseen(arm)
+        first |= _first_component(unseen, arm, "rho1_squared_unseen")
+        least = float(np.asarray(first["rho1_squared_unseen_interval"])[0])
+        spectrum, own = _spectrum(unseen, arm, size, least) if arm in sizes else _untested(arm)
         r2 = float(held_out(study, arm).errors.r2) if study.can_split else np.nan
         per_arm.append(spectrum.assign(first | {"r2": r2}))
         gates += own
@@ -111,8 +113,8 @@ def channels(study: Study) -> Findings:
     return result.assign_attrs(least_r2=LEAST_R2, matched_size=size), gates
 
 
-def _spectrum(study: Study, arm: str, size: int) -> tuple[xr.Dataset, list[Gate]]:
-    """Under folds that hold out the arm's own input."""
+def _spectrum(study: Study, arm: str, size: int, least: float) -> tuple[xr.Dataset, list[Gate]]:
+    """Under folds that hold out the arm's own input. `least` is the lower bound of the first R²."""
     scores = scored_channels(study, arm, study.settings.draws)
     r2, null = scores["r2"], scores["null"]
     if not len(r2):
@@ -128,6 +130,10 @@ def _spectrum(study: Study, arm: str, size: int) -> tuple[xr.Dataset, list[Gate]
     if n_inputs(study, arm, whole=False) > size:
         matched = matched_channels(study, arm, size)["r2"][: len(r2)]
     bar = np.maximum(band[:, 1], LEAST_R2)
+    # Shuffles part an input from the size of its noise, and then vary too little. So with few
+    # others to bear it out, the first channel must also clear its own margin of error.
+    if trend_run(r2, bar) <= FEW_CHANNELS:
+        bar[0] = np.fmax(bar[0], r2[0] - least)
     # Where the first dip falls is largely chance, so sizes are compared by their trends.
     full, cut = trend_run(r2, bar), trend_run(matched, bar)
     return _dataset(r2, matched, band, (leading_run(r2 > bar), full, cut)), [
@@ -140,7 +146,7 @@ def _first_is_real(r2: float, bar: float, arm: str) -> Gate:
     """A count of 0 is a finding, so this never fails."""
     sentence = f"The first channel's R² on unseen inputs is {r2:z.3f}, and must pass {bar:.3f}"
     if r2 > bar:
-        return Gate(NULL_GATE, "pass", r2, f"{sentence} to beat shuffled rows.", arm)
+        return Gate(NULL_GATE, "pass", r2, f"{sentence} to be beyond chance.", arm)
     sentence += ". So no channel is shown; a weak one would need more groups."
     return Gate(NULL_GATE, "caution", r2, sentence, arm, finding="No channel is shown")
 

@@ -18,6 +18,7 @@ from core.numerics.linear.projection import columns_within
 from core.numerics.linear.ridge import Ridge
 from core.numerics.ratios import ratio
 from core.numerics.spectral.eigen import conjugates
+from core.operators.column_scales import input_rounding
 from core.operators.modes import Modes
 from core.operators.operator import is_imported, operator_of
 from core.operators.truncation import SIZES, Truncation
@@ -27,6 +28,7 @@ from core.study.intervals import LEVEL, Bootstrap
 from core.study.study import Study
 
 MOST_SLOPES = 256
+LEAST_COPIED = 1e-6  # eigenvalues are divided by it
 
 
 def _matched(truncation: Truncation, modes: Modes, fit: Ridge) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +81,9 @@ def copy_eigenvalues(truncation: Truncation, modes: Modes) -> np.ndarray:
     root = to_numpy(covariance_root(fit) / truncation.scale[:, None])
     g = _matched(truncation, modes, fit)[1]
     variance = (root.T @ g.real) ** 2 + (root.T @ g.imag) ** 2
-    return ratio(to_numpy(let_through(fit)) @ variance, variance.sum(axis=0))
+    rounding = input_rounding(study, truncation.arm) @ np.abs(g) ** 2
+    copied = ratio(to_numpy(let_through(fit)) @ variance - rounding, variance.sum(axis=0))
+    return copied.clip(LEAST_COPIED)
 
 
 def unseen_slopes(

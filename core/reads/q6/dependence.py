@@ -83,7 +83,7 @@ def _tasks(study: Study) -> list[Task]:
     question="q6",
     asks="Is there any structure that a linear map misses?",
     settings=ArmDrawSettings,
-    version=3,
+    version=4,
     outputs=OUTPUTS,
     builds_on=_tasks,
     seconds=_seconds,

@@ -34,14 +34,25 @@ def distinct_rows(study: Study, arm: str, most: int) -> DistinctRows:
     study = study.having(group_by="content")
     tables = {t: study.rows.groups(t) for t in ("prefix", "query") if f"{t}_id" in study.store}
     if arm == "context":
-        return _cells(study, list(tables.values()), most)
-    own = tables.pop("query" if arm == "bare_query" else "prefix")
-    return _net_of_other(study, arm, own, next(iter(tables.values()), None), most)
+        fit = _without_twins(study, {"prefix", *tables})
+        return _cells(study, fit, list(tables.values()), most)
+    unit = "query" if arm == "bare_query" else "prefix"
+    own, fit = tables.pop(unit), _without_twins(study, {unit})
+    return _net_of_other(study, fit, arm, own, next(iter(tables.values()), None), most)
 
 
-def _cells(study: Study, factors: list[np.ndarray], most: int) -> DistinctRows:
-    """The mean of the rows that share a context, or both a prefix and a query."""
+def _without_twins(study: Study, units: set[str]) -> np.ndarray:
+    """The fit rows, with one group of each set of near-duplicates: those share their error."""
     fit = study.rows.fit
+    for unit in sorted(units):
+        _, first, at = np.unique(study.similar(unit)[fit], return_index=True, return_inverse=True)
+        own = study.rows.groups(unit)[fit]
+        fit = fit[own == own[first][at]]
+    return fit
+
+
+def _cells(study: Study, fit: np.ndarray, factors: list[np.ndarray], most: int) -> DistinctRows:
+    """The mean of the rows that share a context, or both a prefix and a query."""
     cell = study.rows.context[fit]
     if len(factors) == 2:
         cell = groups.merged_codes(cell, groups.pair_codes(*(codes[fit] for codes in factors)))
@@ -72,9 +83,8 @@ def _whole_groups(codings: list[np.ndarray], n: int, most: int, study: Study) ->
 
 
 def _net_of_other(
-    study: Study, arm: str, own: np.ndarray, other: np.ndarray | None, most: int
+    study: Study, fit: np.ndarray, arm: str, own: np.ndarray, other: np.ndarray | None, most: int
 ) -> DistinctRows:
-    fit = study.rows.fit
     present = np.unique(own[fit])
     rows = fit[np.isin(own[fit], present[_whole_groups([], len(present), most, study)])]
     _, first, own = np.unique(own[rows], return_index=True, return_inverse=True)

@@ -100,6 +100,8 @@ def _has_idle_channels(result: xr.Dataset) -> bool:
 
 
 def _sweep_undecided(result: xr.Dataset) -> Undecided | None:
+    if result["verdict"] != "interaction" and result["selected_gain_interval"][0] > 0:
+        return Undecided("whether that gain is only memory", "folds that hold out both")
     if result["verdict"] != "interaction":
         return Undecided("whether there is a channel too faint for these rows", "more prefixes")
     if _has_idle_channels(result) or not _steady(result).all():
