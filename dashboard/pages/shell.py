@@ -73,7 +73,7 @@ class Shell:
                     break
                 await self._refresh()
             news = [
-                f"{literal(name)} changed on disk, so the numbers that stood here were dropped."
+                f"{literal(name)} changed on disk. Any numbers that this outdates were dropped."
                 for name in changed
                 if not (self._editions[name].problem or self._service.edition(name).problem)
             ]

@@ -18,6 +18,7 @@ from core.reads.foundation.variance import variance
 from core.reads.q2.real_share import least_real_part
 from core.scoring.crossing import required_block, resampled_noise
 from core.scoring.decode_noise import noise_gate
+from core.scoring.gains import column_scale
 from core.scoring.map_gates import SIGNIFICANCE
 from core.scoring.nulls import holm
 from core.scoring.scores import rounding_variance
@@ -76,7 +77,7 @@ OUTPUTS = {
     question="q2",
     asks="Does the prefix x query interaction lie along the persona traits?",
     settings=DrawSettings,
-    version=5,
+    version=6,
     needs=variance.needs,
     uses=(*TRAITS, *DRAWS),
     outputs=OUTPUTS,
@@ -208,24 +209,31 @@ def _along_peers(
 ) -> np.ndarray:
     """Energy and share (2, traits, draws) along random directions that have each trait's variance,
     made orthogonal to it and to the `suspects`. The interaction's share may vary along the
-    spectrum, so a trait is compared with its own part of that."""
+    spectrum, so a trait is compared with its own part of that. Massive columns are scaled down
+    for the draw, or a little of them would hold most of each direction's variance."""
     study, vectors = block.study, to_numpy(answers.vectors).astype(np.float64)
     spectrum, draws = (
         to_numpy(answers.variance).astype(np.float64),
         max(study.settings.draws, LEAST_DRAWS),
     )
+    if ((divisors := column_scale(study)[:, None]) > 1).any():
+        vectors, spreads, _ = np.linalg.svd(vectors * spectrum**0.5 / divisors, full_matrices=False)
+        spectrum, suspects = spreads**2, scipy.linalg.orth(suspects * divisors)
     rng, found = study.rng("matched directions"), [np.empty((2, 0, draws))]
     # The first and the last component have no peers but their neighbours.
     limits = np.sort(spectrum[1:-1] if len(spectrum) > 2 else spectrum)[[0, -1]]
 
-    def peers(trait: np.ndarray) -> np.ndarray:
+    def peers(given: np.ndarray) -> np.ndarray:
+        length = np.linalg.norm(scaled := given * divisors[:, 0])
+        trait = scaled / length
         target = np.clip((trait @ vectors) ** 2 @ spectrum, *limits)
         # Drawn in the store's coordinates, so that the components' arbitrary signs cannot matter.
         normal = rng.standard_normal((draws, len(vectors))) @ vectors
         directions = vectors @ matched_directions(spectrum, normal, target[None])[0].T
         directions -= suspects @ (suspects.T @ directions)
         directions -= np.outer(trait, trait @ directions)
-        return directions / np.linalg.norm(directions, axis=0).clip(np.finfo(float).eps)
+        directions /= np.linalg.norm(directions, axis=0).clip(np.finfo(float).eps)
+        return length * directions / divisors
 
     step = max(1, min(DIRECTIONS_AT_ONCE, batch_size(len(vectors))) // draws)
     for start in study.each(range(0, traits.shape[1], step)):
@@ -283,8 +291,9 @@ def _verdict(result: xr.Dataset) -> tuple[str, str]:
     traits = result.isel(trait=result["trait_share"].notnull().values)
     if not traits.sizes["trait"]:
         return "inconclusive", "traits along which the answers vary"
-    most = traits["trait_share_interval"].sel(bound="high") - traits["reference_share"]
-    suspect = (traits["p_holm"] <= SIGNIFICANCE) & (most > THRESHOLDS["least_excess"])
+    least, most = (traits["trait_share_interval"] - traits["reference_share"]).T
+    # p holds the block's own queries fixed, so an excess must also survive resampling them.
+    suspect = (traits["p_holm"] <= SIGNIFICANCE) & (least > 0) & (most > THRESHOLDS["least_excess"])
     if (most < THRESHOLDS["most_excess"]).all() and not suspect.any():
         return "not persona-bearing", ""
     return "inconclusive", "a larger complete block" + ", or more drawn rows" * bool(

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from core.validity.checks import Checks, Interval, Run, Verdict, truths
 from core.validity.worlds import RealisticWorld
@@ -25,6 +26,16 @@ def _scores(world: RealisticWorld, states: np.ndarray, count: int) -> np.ndarray
 def _size(world: RealisticWorld) -> float:
     """The deviation of a term that holds an eighth of the contexts' variance."""
     return float(np.sqrt((world.spreads**2).sum() / 8))
+
+
+def _additive_part(world: RealisticWorld) -> np.ndarray:
+    """The contexts, if generated. Real ones hold an interaction, and give their groups' means."""
+    if world.design.dim:
+        return world.context
+    frame = pd.DataFrame(world.context)
+    return sum(
+        frame.groupby(codes).transform("mean") for codes in (world.prefix, world.query)
+    ).values
 
 
 def _curved(world: RealisticWorld, traits: np.ndarray) -> np.ndarray:
@@ -84,7 +95,7 @@ def products_of_prefix_and_query(world: RealisticWorld, run: Run) -> Checks:
     """With one seed in place of three, and tiny rungs to compare with, which decide nothing."""
     prefix = _scores(world, world.prefix_end, 2)[world.prefix]
     query = _scores(world, world.bare_query, 2)[world.query]
-    additive = world.context + _unexplained(world)
+    additive = _additive_part(world) + _unexplained(world)
     interaction = _size(world) * (prefix * query) @ world.traits(2)
     # In few folds the demo's empty prefix would be scored, and its state is 200 times any other.
     folds = FOLDS if world.design.dim else {}
