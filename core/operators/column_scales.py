@@ -15,6 +15,7 @@ from core.numerics.massive import MASSIVE, massive_divisors
 from core.numerics.spectral.singular import Singular
 from core.operators.operator import decomposed_operator, operator_of
 from core.study.gate import Gate, named
+from core.study.groups import relative_step
 from core.study.per_fold import PerFold, pieces_of
 from core.study.settings import ChosenOperator
 from core.study.states import States
@@ -104,9 +105,14 @@ def scaled_fit(study: Study, arm: str) -> Ridge:
 def input_rounding(study: Study, arm: str) -> np.ndarray:
     """(d,) the variance that storage adds to each input column, in scaled coordinates. A column
     with a large offset may have lost most of its spread, and that lowers any slope on it."""
-    stored = study.store.dtype("context" if arm == "query_averaged" else arm)
+    saved = "context" if arm == "query_averaged" else arm
+    stored, source = study.store.dtype(saved), study.inputs(saved)
     mean = to_numpy(whole_fit(study, arm).mean_x) + study.inputs(arm).origin
-    return (np.spacing(np.abs(mean).astype(stored)) / scales_of(study).inputs) ** 2 / 12
+    # States that were computed in bfloat16 and stored wider keep its steps.
+    sample = (to_numpy(source.take(study.rows.fit[:64])) + source.origin).astype(stored)
+    coarser = np.median(relative_step(sample, stored)) / np.finfo(stored).eps
+    step = coarser * np.spacing(np.abs(mean).astype(stored)).astype(float)
+    return (step / scales_of(study).inputs) ** 2 / 12
 
 
 def scaled_tasks(study: Study, arm: str) -> list[Task]:

@@ -184,7 +184,7 @@ def _measured(
     whole, spanned, own, beyond, *on_lines = probe.noise(terms)
     within = spanned.plus(beyond)
     noises = whole, whole.plus(own, -1), within.plus(own, -1), whole.plus(within, -1)
-    unseen = probe.unseen(inputs) + probe.blurred(inputs)
+    unseen = probe.unseen(inputs)
     allowance = (unseen + chosen * _picked_noise(probe, whole))[:, None] * [-1, 1]
     lengths = {
         name: np.column_stack(

@@ -149,9 +149,10 @@ class Probe:
         return to_numpy(copying_response(fit, self.study.device.put(directions))).astype(float)
 
     def unseen(self, directions: np.ndarray) -> np.ndarray:
-        """(k,) how far the part of each direction that `fit` has not seen may move Mv."""
+        """(k,) how far Mv may be moved by what `fit` has not seen of each direction: the part along
+        which the inputs do not vary, and what their rounding has `blurred`."""
         missed = directions - self.copies(self.fit, directions)
-        return self.unseen_gain * np.linalg.norm(missed, axis=0)
+        return self.unseen_gain * np.linalg.norm(missed, axis=0) + self.blurred(directions)
 
     def blurred(self, directions: np.ndarray) -> np.ndarray:
         """(k,) how far the rounding of the inputs may move Mv. With its variance R, and the inputs'

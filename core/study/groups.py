@@ -73,7 +73,7 @@ def near_equal(
         near = near[(np.abs(take(distinct[near]) - own) <= _slack(own, stored)).all(axis=1)]
         links.append(np.stack([np.full_like(near, row), near]))
     codes = connected(np.concatenate(links, axis=1), len(distinct))
-    if np.median(_precision(sample, stored)) >= BFLOAT16_STEP:
+    if np.median(relative_step(sample, stored)) >= BFLOAT16_STEP:
         states = RowArray((len(distinct), dim), lambda some: take(distinct[some]))
         codes = merged_codes(codes, near_state_groups(states, BFLOAT16_DISTANCE))
     return codes[exact]
@@ -88,13 +88,13 @@ def _rounding(values: np.ndarray, stored: np.dtype) -> tuple[np.ndarray, np.ndar
     """Per row, (rows, 1) each: a value may be out by this share of itself, which is two rounding
     steps, plus this floor, since a small value carries the error of a typical one."""
     some = values[:, :: max(1, values.shape[1] // SAMPLED_COLUMNS)]
-    eps = _precision(some, stored).astype(values.dtype)
+    eps = relative_step(some, stored).astype(values.dtype)
     least = eps if stored == np.float64 else np.maximum(eps, FORWARD_PASS_TOLERANCE)
     floor = least * np.sort(np.abs(some), axis=1)[:, [some.shape[1] // 2]]
     return 2 * eps, floor.clip(np.finfo(values.dtype).tiny ** 0.25)
 
 
-def _precision(values: np.ndarray, stored: np.dtype) -> np.ndarray:
+def relative_step(values: np.ndarray, stored: np.dtype) -> np.ndarray:
     """(rows, 1): the relative rounding step of each row. One that was computed in float32, float16
     or bfloat16 and stored wider shows it, since its values have no further bits."""
     eps = np.full((len(values), 1), np.finfo(stored).eps, float)

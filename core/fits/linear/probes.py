@@ -7,7 +7,7 @@ shrinks away a trait that they could predict almost perfectly.
 import numpy as np
 
 from core.fits.linear.ridge_fits import fitted_ridge, holdout_errors, ridge_fits
-from core.numerics.device import to_numpy
+from core.numerics.device import Array, to_numpy
 from core.numerics.linear.penalty import penalty_limits
 from core.numerics.linear.ridge import Ridge
 from core.study.states import batches
@@ -26,6 +26,20 @@ def _penalties(fit: Ridge) -> np.ndarray:
     return np.unique(np.clip([*across, across[0] / 100, most, fit.penalty], least, most))[::-1]
 
 
+def probes_along(
+    study: Study, arm: str, fold: int, along: Array
+) -> tuple[Array, Array, np.ndarray]:
+    """One fold's weights (d, k), biases and penalties, for the columns of `along`."""
+    fit = ridge_fits(study, arm)[fold]
+    grid = _penalties(fit)
+    errors = holdout_errors(study, fit, study.inputs(arm), study.split.train[fold], along)
+    penalty = grid[errors.by_column(grid.tolist()).argmin(axis=0)]
+    weight = fit.loadings @ (
+        fit.cross @ along / (fit.spectrum[:, None] + study.device.put(penalty))
+    )
+    return weight, fit.mean_y @ along - fit.mean_x @ weight, penalty
+
+
 @shared_fit(
     "trait probes",
     uses=TRAITS,
@@ -35,15 +49,10 @@ def _penalties(fit: Ridge) -> np.ndarray:
 def fitted_probes(study: Study, arm: str) -> Pieces:
     """Per fold: `weight` (traits, d), and `bias` and `penalty` (traits,). The study's basis must be
     ambient. Penalties are chosen as the map's is, by leaving out one training group at a time."""
-    fits, inputs, put = ridge_fits(study, arm), study.inputs(arm), study.device.put
-    traits = put(study.traits[1])
+    fits, traits = ridge_fits(study, arm), study.device.put(study.traits[1])
 
     def probes(fold: int) -> dict[str, np.ndarray]:
-        fit, grid = fits[fold], _penalties(fits[fold])
-        errors = holdout_errors(study, fit, inputs, study.split.train[fold], traits)
-        penalty = grid[errors.by_column(grid.tolist()).argmin(axis=0)]
-        weight = fit.loadings @ (fit.cross @ traits / (fit.spectrum[:, None] + put(penalty)))
-        bias = fit.mean_y @ traits - fit.mean_x @ weight
+        weight, bias, penalty = probes_along(study, arm, fold, traits)
         return {"weight": to_numpy(weight).T, "bias": to_numpy(bias), "penalty": penalty}
 
     for found in study.map(probes, range(len(fits))):

@@ -33,7 +33,7 @@ def _tasks(study: Study) -> list[Task]:
     question="foundation",
     asks="Can the map write each direction, and what does it do to it as an input?",
     settings=FamilySettings,
-    version=5,
+    version=6,
     outputs=fates.OUTPUTS
     | {
         "fraction": Output(

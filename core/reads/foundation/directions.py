@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from core.fits.linear.basis import OUTSIDE_BASIS, basis_gates, outside_basis
+from core.fits.linear.probes import probes_along
 from core.numerics.device import Array, to_numpy
 from core.reads.foundation.families import Family, FamilySettings, family_of, family_tasks
 from core.reads.foundation.trait_examples import EXAMPLE_OUTPUTS
@@ -20,6 +21,7 @@ from core.scoring.map_gates import (
     prediction_seconds,
     prediction_tasks,
 )
+from core.scoring.predictions import held_out
 from core.scoring.projections import Projections, joined_runs, projected_runs
 from core.scoring.spectrum_gates import keeping_null_findings
 from core.study.gate import Gate
@@ -59,7 +61,8 @@ def _seconds(study: Study) -> float:
     """Each arm's truth and prediction are projected on d directions."""
     store = study.store
     return (
-        prediction_seconds(study) + 8 * len(study.arms) * store.n_rows * store.dim**2 / LARGE_FLOPS
+        prediction_seconds(study)
+        + 8 * (len(study.arms) + 4 * ("draws" in store)) * store.n_rows * store.dim**2 / LARGE_FLOPS
     )
 
 
@@ -68,7 +71,7 @@ def _seconds(study: Study) -> float:
     question="foundation",
     asks="Along which directions is the answer predicted worst, and on which rows?",
     settings=DirectionSettings,
-    version=4,
+    version=5,
     uses=DRAWS,
     outputs=OUTPUTS,
     builds_on=lambda study: [*prediction_tasks(study), *family_tasks(study)],
@@ -120,9 +123,13 @@ def _scored(along: Projections, bootstrap: Bootstrap, of_fold: Callable[..., Arr
     ceiling, ceiling_interval = scored_ceilings(along.study, of_fold)
     per_arm, intervals = ("arm", "direction"), [one.interval(bootstrap) for one in errors]
     predicted = dict(zip(along.study.arms, along.predicted, strict=True))
-    evidence = verdict_evidence(along.study, "direction", along.truth * along.varies, predicted)
-    if (along.study.settings.map, along.study.settings.penalty) != ("ridge", "chosen"):
-        # Only a tuned ridge bounds what a linear read-out could reach.
+    tuned = (along.study.settings.map, along.study.settings.penalty) == ("ridge", "chosen")
+    # Only a probe of its own bounds a read-out, and only a ceiling gives that bound a use.
+    bounded = tuned and "context" in predicted and bool(np.isfinite(ceiling).any())
+    probed = predicted | {"context": _probed(along.study, of_fold)} if bounded else None
+    truth = along.truth * along.varies
+    evidence = verdict_evidence(along.study, "direction", truth, predicted, probed)
+    if not bounded:
         evidence = evidence.assign(evidence[["linear_bound", "linear_bound_interval"]] * np.nan)
     return (
         along.examples("direction")
@@ -136,6 +143,18 @@ def _scored(along: Projections, bootstrap: Bootstrap, of_fold: Callable[..., Arr
             ceiling_interval=with_bounds("direction", ceiling_interval),
         )
     )
+
+
+def _probed(study: Study, of_fold: Callable[..., Array]) -> np.ndarray:
+    """(scored rows, k) from context, at each direction's own penalty, less the mean answer."""
+    study = study.having(basis="ambient")
+    centre, parts = held_out(study, "context").centre, []
+    for fold, test in enumerate(study.split.test):
+        along = study.device.put(of_fold(fold))
+        weight, bias, _ = probes_along(study, "context", fold, along)
+        shift = bias - centre @ along
+        parts += [to_numpy(x @ weight + shift) for _, x in study.contexts.blocks(test)]
+    return np.concatenate(parts)
 
 
 def _chosen_gate(study: Study, family: Family) -> Gate:

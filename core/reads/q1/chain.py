@@ -33,7 +33,7 @@ from core.scoring.scores import r_squared, rounding_variance
 from core.scoring.store_gates import fold_gates
 from core.study.arms import Inputs
 from core.study.folds import HELD_OUT, oversized
-from core.study.gate import certified
+from core.study.gate import Gate, certified
 from core.study.intervals import Bootstrap, with_bounds
 from core.study.settings import DrawSettings
 from core.study.steps import Findings, Output, Task, read
@@ -115,7 +115,7 @@ def _tasks(study: Study) -> list[Task]:
     question="q1",
     asks="Is what prefix end misses absent from it, or only unreadable by a linear map?",
     settings=DrawSettings,
-    version=5,
+    version=6,
     needs=("prefix_id", "prefix_end"),
     outputs=OUTPUTS,
     builds_on=_tasks,
@@ -126,7 +126,8 @@ def chain(asked: Study) -> Findings:
     a linear or a nonlinear first stage; and from v̄ itself."""
     study = by_prefix(asked)
     left_out = _unlike_the_others(study)
-    paths = Paths(study, left_out)
+    twins = _twins(study, left_out)
+    paths = Paths(study, np.union1d(left_out, twins))
     folds, weight = [], np.zeros(())
     for fold in study.each(np.unique(paths.fold).tolist()):
         found, second = paths.of_fold(fold)
@@ -139,6 +140,7 @@ def chain(asked: Study) -> Findings:
         *fold_gates(study),
         *prefix_folds(asked, study),
         *left_out_gate(study, left_out, "the fits and scores"),
+        *_twins_gate(twins),
         replace(distinct_inputs(study, "prefix_end"), arm=None),
         gains.convergence_gate(bool(squares["tunable"].all()), unconverged),
     ]
@@ -156,6 +158,26 @@ def _unlike_the_others(study: Study) -> np.ndarray:
     far = distance > OUTLYING * (np.median(distance) or np.inf)
     large = fit[oversized(prefix[fit], study.settings.n_folds)]
     return np.union1d(prefix[rows[far]], np.setdiff1d(prefix[large], prefix[study.split.scored]))
+
+
+def _twins(study: Study, left_out: np.ndarray) -> np.ndarray:
+    """All but one prefix group of each set of near-duplicates. They share what prefix end lacks,
+    so a fit could recall it from one for another."""
+    rows = one_row_each(study, study.rows.fit)
+    rows = rows[~np.isin(study.rows.prefix[rows], left_out)]
+    first = np.unique(study.similar("prefix")[rows], return_index=True)[1]
+    return np.delete(study.rows.prefix[rows], first)
+
+
+def _twins_gate(twins: np.ndarray) -> list[Gate]:
+    if not len(twins):
+        return []
+    sentence = (
+        f"One prefix stands for each set of near-duplicates, so {len(twins):,} are left out of the "
+        "fits and scores. Add prefixes that differ more."
+    )
+    finding = "Near-duplicate prefixes are left out"
+    return [Gate("Distinct prefixes", "caution", len(twins), sentence, finding=finding)]
 
 
 class Paths:

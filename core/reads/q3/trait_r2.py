@@ -111,7 +111,7 @@ def _probed(held: HeldOut, arm: str, run: slice) -> np.ndarray:
     question="q3",
     asks="Which traits can be predicted before the query, only after it, or not at all?",
     settings=MapSettings,
-    version=3,
+    version=4,
     needs=TRAITS,
     uses=DRAWS,
     outputs=OUTPUTS,

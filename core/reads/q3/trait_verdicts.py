@@ -33,6 +33,9 @@ VERDICT_OUTPUTS = {
         "The share of its variance that lies between prefixes, net of the queries that each met. "
         "No function of the prefix can have a higher R². NaN if no prefix met two queries",
     ),
+    "query_share": Output(
+        "Share fixed by the query", "The same between queries. NaN if no query met two prefixes"
+    ),
     "pre_query_margin": Output("Margin for pre-query", "Prefix end's R² less half of context's"),
     "query_margin": Output("Margin for query-gated", "Half of context's R² less `prefix_share`"),
     "best_r2": Output("Best R²", "The higher of context's and prefix end's"),
@@ -90,7 +93,11 @@ def verdict_evidence(
         "best_r2": np.fmax.reduce([context, early, best_context, best_early]),
         "linear_bound": bound.clip(0, 1),
     }
-    variables: dict[str, object] = {}
+    of_query = np.full(truth.shape[1], np.nan)
+    if queries := factors.get("query"):
+        whole = queries.totals(truth)[queries.counted].sum(axis=0)
+        of_query = ratio(queries.parts(truth).sum(axis=0), whole).clip(0, 1)
+    variables: dict[str, object] = {"query_share": (dim, of_query)}
     for name, values in found.items():
         variables[name] = (dim, values[0])
         variables[f"{name}_interval"] = with_bounds(dim, bootstrap.interval(values[1:]))
@@ -148,6 +155,9 @@ def with_verdicts(result: xr.Dataset, gates: list[Gate]) -> xr.Dataset:
     by_context, by_prefix = predicts.reindex(arm=list(DECIDING), fill_value=False).values
     both = all(arm in result["arm"] for arm in DECIDING)
     stable = np.minimum(bound("ceiling", "low"), ceiling) > THRESHOLDS["least_ceiling"]
+    # These shares are floors under the ceiling, and come from all rows, drawn or not.
+    floor = np.fmax(result["prefix_share"], result["query_share"]).fillna(0).values
+    noisy = np.maximum(bound("ceiling", "high"), floor) < THRESHOLDS["least_ceiling"]
     unseen = bound("best_r2", "high") < THRESHOLDS["least_r2"]
     powered = bound("linear_bound", "high") < THRESHOLDS["most_linear_share_of_ceiling"] * ceiling
     varies, some = result["r2"].notnull().any("arm").values, by_context | by_prefix
@@ -156,7 +166,7 @@ def with_verdicts(result: xr.Dataset, gates: list[Gate]) -> xr.Dataset:
         (~varies, "inconclusive"),
         (by_prefix & (bound("pre_query_margin", "low") > 0), "pre-query"),
         (by_context & both & (bound("query_margin", "low") > 0), "query-gated"),
-        (~some & (bound("ceiling", "high") < THRESHOLDS["least_ceiling"]), "noise-limited"),
+        (~some & noisy, "noise-limited"),
         (stable & unseen & powered, "spontaneous"),
     )
     undecided = _first_that_holds(

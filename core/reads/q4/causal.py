@@ -168,7 +168,7 @@ def _seconds(study: Study) -> float:
     asks="Does the model itself ignore the directions that the map ignores?",
     settings=CausalSettings,
     outputs=OUTPUTS,
-    version=3,
+    version=4,
     seconds=_seconds,
     needs=PROMPTS,
     uses=(*PREFIXES, *kernel.uses),

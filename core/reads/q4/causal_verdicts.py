@@ -7,7 +7,7 @@ from core.study.gate import Gate, Remedy, certified
 
 LEAST_SHIFT = 0.05  # of the variance of decode noise
 LEAST_STEER = 0.5  # deviations of a trait's decode noise
-STEERS_FROM = 0.1  # of those: a bare test against 0 would be wrong for one trait in 20
+STEERS_FROM = 0.2  # of those: a bare test against 0 would be wrong for one trait in 20
 LEAST_SWAP = 0.05  # of the way to the donor's answer
 MOST_EMPTY = 0.05
 THRESHOLDS = {

@@ -83,7 +83,7 @@ def _tasks(study: Study) -> list[Task]:
     question="q4",
     asks="How much of each trait lies beyond what the map can write?",
     settings=CokernelSettings,
-    version=3,
+    version=4,
     outputs=OUTPUTS,
     needs=("traits",),
     uses=TRAITS,
@@ -198,7 +198,7 @@ def _written_gains(probe: Probe, traits: np.ndarray) -> tuple[np.ndarray, np.nda
     typical = probe.unseen_gain * np.linalg.norm(missed) / len(missed) ** 0.5
     low = np.maximum(bounds[:, 0], shrunk[:, 0])
     high = bounds[:, 1] + np.maximum(np.linalg.norm(traits.T @ missed, axis=1), typical)
-    high = np.maximum(high, low)
+    high = np.maximum(high + probe.blurred(traits), low)
     return estimate.clip(low, high), np.column_stack([low, high])
 
 

@@ -121,6 +121,7 @@ def seen_of(study: Study, arm: str) -> Seen:
 
 @shared_fit(
     "gain bounds",
+    version=2,
     settings=ChosenOperator,
     builds_on=lambda study, arm, _: [fitted_seen.task(study, arm)],
 )
@@ -168,7 +169,7 @@ def bounds_task(study: Study, arm: str) -> Task:
     question="q4",
     asks="Which input directions does the map ignore?",
     settings=GainSettings,
-    version=2,
+    version=3,
     outputs=OUTPUTS,
     uses=TRAITS,
     seconds=lambda study: noise_seconds(study, products=3),

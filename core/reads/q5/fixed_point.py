@@ -22,7 +22,7 @@ from core.numerics.linear.patterns import let_through, patterns
 from core.numerics.signs import signed
 from core.numerics.spectral.eigen import product_norm
 from core.operators import truncation as truncations
-from core.operators.column_scales import scales_of
+from core.operators.column_scales import input_rounding, scales_of
 from core.operators.operator import (
     basis_kept,
     gate_tasks,
@@ -32,6 +32,7 @@ from core.operators.operator import (
     unseen_context_gates,
     unseen_context_tasks,
 )
+from core.operators.sampling_noise import Probe
 from core.operators.truncation import (
     SubspaceSettings,
     Truncation,
@@ -103,6 +104,8 @@ def _conditioning(truncation: Truncation) -> dict[str, float]:
     inverse = (sides * (values[-1] / np.maximum(values, np.finfo(values.dtype).tiny))).T
     copy = Factored(fit.loadings, (patterns(fit) * let_through(fit)).T, None)
     shrinkage = 0.0 if is_imported(study) else product_norm(inverse, transposed(copy))
+    if not is_imported(study):
+        shrinkage += product_norm(inverse, _blur(study, arm, kept))
     if kept is None:
         first = inverse @ to_numpy(truncation.of(copy).loadings)
         noise = truncation.map_changes(lambda moved: product_norm(first, moved))
@@ -114,6 +117,14 @@ def _conditioning(truncation: Truncation) -> dict[str, float]:
         "shrinkage": shrinkage,
         "reach": max(float(np.median(noise)) + shrinkage, LEAST_REACH),
     }
+
+
+def _blur(study: Study, arm: str, kept: np.ndarray | None) -> np.ndarray:
+    """Σ⁻¹R, within the kept directions: what rounding of variance R takes off a copy's Wᵀ."""
+    fit = Probe(study.having(basis="ambient"), arm).fit
+    loadings, spectrum = to_numpy(fit.loadings), to_numpy(fit.spectrum)
+    blur = fit.n * (loadings / (spectrum + fit.penalty)) @ loadings.T * input_rounding(study, arm)
+    return blur if kept is None else kept.T @ blur @ kept
 
 
 def _chosen(study: Study, arm: str, cloud: "_AnswerCloud") -> tuple[Truncation, xr.Dataset]:
@@ -172,7 +183,7 @@ def _tasks(study: Study) -> list[Task]:
     question="q5",
     asks="Which state does the map send to itself?",
     settings=SubspaceSettings,
-    version=2,
+    version=3,
     outputs=OUTPUTS,
     uses=("answer_text",),
     builds_on=_tasks,

@@ -29,7 +29,7 @@ COPY_GATE = "Copy control"
     question="q5",
     asks="Does each trait pass from input to answer unchanged?",
     settings=GainSettings,
-    version=4,
+    version=5,
     outputs=fates.OUTPUTS
     | {
         "gain_matrix": Output(
