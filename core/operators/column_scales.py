@@ -22,6 +22,8 @@ from core.study.states import States
 from core.study.steps import Pieces, Task, shared_fit
 from core.study.study import Study
 
+SAMPLED_ROWS = 256
+
 
 @dataclass(frozen=True)
 class ColumnScales:
@@ -109,10 +111,14 @@ def input_rounding(study: Study, arm: str) -> np.ndarray:
     stored, source = study.store.dtype(saved), study.inputs(saved)
     mean = to_numpy(whole_fit(study, arm).mean_x) + study.inputs(arm).origin
     # States that were computed in bfloat16 and stored wider keep its steps.
-    sample = (to_numpy(source.take(study.rows.fit[:64])) + source.origin).astype(stored)
+    rows = study.rng("rounding").permutation(study.rows.fit)[:SAMPLED_ROWS]
+    sample = (to_numpy(source.take(rows)) + source.origin).astype(stored)
     coarser = np.median(relative_step(sample, stored)) / np.finfo(stored).eps
     step = coarser * np.spacing(np.abs(mean).astype(stored)).astype(float)
-    return (step / scales_of(study).inputs) ** 2 / 12
+    added, variance = step**2 / 12, sample.var(axis=0, dtype=float)
+    # That formula fails for a step of over two deviations, and then all of it may be rounding.
+    added = np.where(4 * added > variance, np.maximum(added, variance), added)
+    return added / scales_of(study).inputs ** 2
 
 
 def scaled_tasks(study: Study, arm: str) -> list[Task]:

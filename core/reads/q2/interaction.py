@@ -145,15 +145,16 @@ class BlockInteraction:
         return self._energy_and_share(means[0], means[1], self._noise(directions).mean(axis=0))
 
     def part_where_drawn(self, directions: np.ndarray) -> np.ndarray:
-        """The energy of the cells that have draws over that of all, from 0 to 1. The other cells
-        may be noisier than any that was drawn."""
+        """The most energy that the cells with draws may have, over that of all cells, from 0 to 1.
+        The other cells may be noisier than any that was drawn."""
         assert self.draws is not None
         drawn = np.unique(self.cells.cell[np.isin(self.cells.rows, self.draws.rows)])
         if not len(drawn):
             return np.ones(directions.shape[1])
         squares = np.concatenate([parts[-1] for parts in self._squares(directions)])
         energy = squares.reshape(-1, directions.shape[1]) - self._noise(directions).mean(axis=0)
-        return ratio(energy[drawn].mean(axis=0), energy.mean(axis=0)).clip(0, 1)
+        most = energy[drawn].mean(axis=0) + 2 * energy[drawn].std(axis=0) / len(drawn) ** 0.5
+        return ratio(most, energy.mean(axis=0)).clip(0, 1)
 
     def described(self, dim: str, directions: np.ndarray) -> dict[str, Any]:
         noise = self._noise(directions)
