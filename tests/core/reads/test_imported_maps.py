@@ -340,6 +340,6 @@ def test_a_fold_with_no_new_row_adds_nothing_to_a_held_out_score(saved, tmp_path
         }
         for n_folds in (2, 6)
     )
-    assert many["eigen"]["residual"].notnull().all()
+    assert many["eigen"]["residual"].count() == np.linalg.matrix_rank(W)
     np.testing.assert_allclose(many["eigen"]["residual"], few["eigen"]["residual"])
     np.testing.assert_allclose(many["invariant"]["leakage"], few["invariant"]["leakage"], rtol=0.3)
