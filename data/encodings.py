@@ -27,8 +27,9 @@ def portable(attributes: Mapping[Any, Any]) -> dict[Any, Any]:
 
 def plain(variable: xr.Variable) -> xr.Variable:
     """With the values that a store would hold: NumPy's types, text as strings, dates as numbers."""
-    variable = variable.to_base_variable().drop_encoding()
-    variable.attrs = portable(variable.attrs)
+    variable = variable.to_base_variable()
+    # `drop_encoding` would copy the values in older xarray.
+    variable.attrs, variable.encoding = portable(variable.attrs), {}
     if not isinstance(variable.dtype, np.dtype):  # pandas's, whose gaps become NaN or None
         variable = variable.copy(data=_without_pandas(variable.data))
     if variable.dtype.kind in "mM":
