@@ -186,13 +186,15 @@ def log_in(url):
 
 @pytest.mark.parametrize("program", ["eps", "panel"])
 def test_logging_out_ends_that_login_everywhere_and_no_other(
-    browser, serving, bare_store, tmp_path, program
+    browser, serving, bare_store, tmp_path, program, monkeypatch
 ):
     (users := tmp_path / "users.json").write_text('{"lab": "a long password"}')
     options = [str(bare_store), "--users", str(users)]
     if program == "panel":
         options = ["dashboard", "--address=127.0.0.1", f"--basic-auth={users}", "--cookie-secret=s"]
         options += ["--args", str(bare_store)]
+        # With a login, `panel serve` admits the origins that it is given, and by default localhost.
+        monkeypatch.setenv("BOKEH_ALLOW_WS_ORIGIN", "127.0.0.1:*")
     with serving(program, "serve", *options) as server, browser.new_context() as context:
         url = server.url.replace("localhost", "127.0.0.1")
         mine, colleague = log_in(url), log_in(url)
