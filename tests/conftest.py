@@ -55,7 +55,7 @@ SLOW_FILES = {
     *("test_ladder", "test_transfer", "test_eigen", "test_hessian", "test_jensen", "test_fit"),
     *("test_fixed_point", "test_bilinear", "test_directions", "test_applying_tabs", "test_chain"),
     *("test_invariant", "test_degenerate_operators", "test_dependence", "test_pages_state"),
-    "test_awkward_worlds",
+    *("test_awkward_worlds", "test_channels", "test_kernel", "test_interaction"),
 }
 SLOW_FIXTURES = {"planted_results", "serving"}
 

@@ -147,7 +147,8 @@ class Device:
                 values = values.astype(self.precision, copy=False)
             if self.name == "cpu":
                 return values
-            values = self.xp.asarray(np.require(values, requirements=["C", "W"]))
+            values = np.require(values, requirements=["C", "W"])
+            values = self.xp.asarray(values, device=self.torch_name)
         tensor = values.to(self.torch_name)  # `asarray` would drop its gradient in older torch
         return tensor.to(getattr(self.xp, self.precision)) if tensor.is_floating_point() else tensor
 
