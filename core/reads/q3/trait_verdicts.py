@@ -156,7 +156,7 @@ def with_verdicts(result: xr.Dataset, gates: list[Gate]) -> xr.Dataset:
     both = all(arm in result["arm"] for arm in DECIDING)
     stable = np.minimum(bound("ceiling", "low"), ceiling) > THRESHOLDS["least_ceiling"]
     # These shares are floors under the ceiling, and come from all rows, drawn or not.
-    floor = np.fmax(result["prefix_share"], result["query_share"]).fillna(0).values
+    floor = np.nan_to_num(np.fmax(result["prefix_share"].values, result["query_share"].values))
     noisy = np.maximum(bound("ceiling", "high"), floor) < THRESHOLDS["least_ceiling"]
     unseen = bound("best_r2", "high") < THRESHOLDS["least_r2"]
     powered = bound("linear_bound", "high") < THRESHOLDS["most_linear_share_of_ceiling"] * ceiling

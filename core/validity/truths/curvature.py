@@ -32,10 +32,8 @@ def _additive_part(world: RealisticWorld) -> np.ndarray:
     """The contexts, if generated. Real ones hold an interaction, and give their groups' means."""
     if world.design.dim:
         return world.context
-    frame = pd.DataFrame(world.context)
-    return sum(
-        frame.groupby(codes).transform("mean") for codes in (world.prefix, world.query)
-    ).values
+    grouped = map(pd.DataFrame(world.context).groupby, (world.prefix, world.query))
+    return np.sum([groups.transform("mean").to_numpy() for groups in grouped], axis=0)
 
 
 def _curved(world: RealisticWorld, traits: np.ndarray) -> np.ndarray:
