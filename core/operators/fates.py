@@ -14,8 +14,9 @@ import xarray as xr
 from core.numerics.device import Array, to_numpy
 from core.numerics.ratios import ratio
 from core.operators.column_scales import scaled_operator, scales_of
+from core.operators.noise_terms import Terms
 from core.operators.operator import is_imported
-from core.operators.sampling_noise import Probe, SamplingNoise, Terms
+from core.operators.sampling_noise import Probe, SamplingNoise
 from core.study.intervals import with_bounds
 from core.study.steps import Output
 
@@ -175,11 +176,16 @@ def _measured(
     along, parts = frame.parts(probe.images(probe.fit, inputs))
     squares = {name: (part**2).sum(axis=0) for name, part in parts.items()}
     lines = [parts[name] / np.sqrt(np.where(own > 0, own, 1)) for name, own in squares.items()]
-    lines = [put(columns) for columns in (frame.directions, frame.beyond, *lines)]
     weights, span = probe.row_weights(probe.fit, inputs), put(frame.span)
+    # Every line lies in the traits' span, plus two axes that are its direction's own.
+    axes = (frame.beyond, lines[PARTS.index("outside")])
+    makeups = [_makeup(line, frame.span, axes) for line in (frame.directions, frame.beyond, *lines)]
+    columns, makeups = list(map(put, axes)), [list(map(put, one)) for one in makeups]
 
     def terms(z: Array, residuals: Array) -> Terms:
-        return Terms(z @ weights, [residuals, residuals @ span], [residuals @ one for one in lines])
+        spanned, first, second = (residuals @ one for one in (span, *columns))
+        along = [spanned @ on_span + first * a + second * b for on_span, a, b in makeups]
+        return Terms(z @ weights, [residuals, spanned], along)
 
     whole, spanned, own, beyond, *on_lines = probe.noise(terms)
     within = spanned.plus(beyond)
@@ -197,6 +203,17 @@ def _measured(
     }
     bounds = along[:, None] + np.outer(own.t * np.sqrt(own.high), [-1, 1]) + allowance
     return _Sizes(np.column_stack([along, bounds]), lengths), unseen
+
+
+def _makeup(lines: np.ndarray, span: np.ndarray, axes: tuple[np.ndarray, ...]) -> list[np.ndarray]:
+    """The coefficients of `lines` (d, k) on the columns of `span`, and then of what is left of each
+    on its own column of each of the `axes` (d, k) in turn."""
+    found = [span.T @ lines]
+    left = lines - span @ found[0]
+    for axis in axes:
+        found.append((axis * left).sum(axis=0))
+        left = left - axis * found[-1]
+    return found
 
 
 def _picked_noise(probe: Probe, noise: SamplingNoise) -> np.ndarray:

@@ -8,23 +8,29 @@ both (Cameron, Gelbach and Miller 2011, Robust Inference with Multiway Clusterin
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
 import scipy.special
 
 from core.fits.linear.ridge_fits import coordinates, whole_fit
-from core.numerics.device import Array, column_dots, namespace, to_numpy
+from core.numerics.device import Array, to_numpy
 from core.numerics.lapack import eigh
 from core.numerics.lazy import cached_property
 from core.numerics.linear.patterns import copying_response, let_through
 from core.numerics.linear.ridge import Ridge
 from core.numerics.row_array import RowArray
 from core.operators.column_scales import input_rounding, scaled_fit, scales_of
+from core.operators.noise_terms import (
+    Terms,
+    TermsOf,
+    TermTable,
+    applied,
+    concentration_of,
+    group_sums,
+)
 from core.operators.operator_nulls import own_groups
 from core.scoring.costs import LARGE_FLOPS
 from core.study import groups
@@ -41,18 +47,6 @@ SAMPLED_GROUPS = 256
 MOST_ROWS = 2**16
 LEAST_GROUPS = 4
 BISECTIONS = 50
-
-
-class Terms(NamedTuple):
-    """For rows (...), whose noise in direction j is weights[..., j] times a vector.
-
-    `vectors` holds that vector (..., any) in each subspace of interest. `scalars` holds its
-    component (..., k) along a line that is direction j's own.
-    """
-
-    weights: Array
-    vectors: list[Array]
-    scalars: list[Array]
 
 
 @dataclass(frozen=True)
@@ -167,19 +161,21 @@ class Probe:
         scale = (self.fit.spectrum + self.fit.penalty) ** 0.5 / (fit.spectrum + fit.penalty)
         return scale[:, None] * (fit.loadings.T @ self.study.device.put(directions))
 
-    def noise(self, terms_of: Callable[[Array, Array], Terms]) -> list[SamplingNoise]:
+    def noise(self, terms_of: TermsOf) -> list[SamplingNoise]:
         """For each of the terms' `vectors`, and then for each of their `scalars`.
 
-        `terms_of` takes rows' coordinates (..., r) and residuals (..., d). Its weights must be
+        `terms_of` takes rows' coordinates (n, r) and residuals (n, d). Its weights must be
         linear in one of the two, and the rest linear in the other.
         """
         rows = self.study.rows
         codings = [rows.prefix[rows.fit]]
         if rows.query is not None:
             codings += [rows.query[rows.fit], groups.pair_codes(codings[0], rows.query[rows.fit])]
-        sums, squares, concentrations = zip(
-            *(self._by_group(codes, terms_of) for codes in self.study.each(codings)), strict=True
-        )
+        table = None
+        if len(codings) > 1 and len(rows.fit) <= MOST_ROWS:
+            table = TermTable(self.study, terms_of, self._without_intercept, len(rows.fit))
+        found = (self._by_group(codes, terms_of, table) for codes in self.study.each(codings))
+        sums, squares, concentrations = zip(*found, strict=True)
         total = sums[0]
         if len(sums) > 1:
             total = np.maximum(sums[0] + sums[1] - sums[2], np.maximum(sums[0], sums[1]))
@@ -199,8 +195,8 @@ class Probe:
         signs = study.rng("noise alone", self.arm).choice([-1.0, 1.0], codes.max() + 1)[codes]
         cross = study.device.zeros(*fit.cross.shape)
         for run in batches(np.arange(len(signs)), study.store.dim):
-            z, residuals = self._take(run)
-            cross += z[:, :-1].T @ (residuals * study.device.put(signs[run, None]))
+            z, residuals = self._without_intercept(run)
+            cross += z.T @ (residuals * study.device.put(signs[run, None]))
         left = 1 - fit.degrees_of_freedom / study.inputs(self.arm).n_distinct(study.rows.fit)
         cross *= ((fit.spectrum + fit.penalty) / left)[:, None] ** 0.5
         return replace(self.ridge, cross=cross)
@@ -215,23 +211,32 @@ class Probe:
         scale, cross = study.device.put(scales_of(study).answers), fit.cross / root[:, None]
 
         def made(run: np.ndarray) -> Array:
-            z = coordinates(raw, inputs, rows[run]) / root
-            residuals = study.answers.take(rows[run]) / scale - fit.mean_y - z @ cross
+            distinct, inverse = inputs.distinct(rows[run])
+            z, at = coordinates(raw, inputs, distinct) / root, study.device.put(inverse)
+            residuals = study.answers.take(rows[run]) / scale - (z @ cross + fit.mean_y)[at]
+            z = z[at]
             return xp.concat([z, study.device.zeros(len(run), 1) + fit.n**-0.5, residuals], axis=1)
 
         width = len(root) + 1 + inputs.dim
         if len(rows) > MOST_ROWS:
             return RowArray((len(rows), width), made)
-        return stored(study, map(made, batches(np.arange(len(rows)), width)), len(rows))
+        order = np.argsort(inputs.distinct(rows)[1], kind="stable")  # an input's rows together
+        return stored(study, map(made, batches(order, width)), len(rows)).only(np.argsort(order))
 
     def _take(self, positions: np.ndarray) -> tuple[Array, Array]:
-        """z and the residuals of these positions among the fit rows, which may have any shape."""
-        both = self.study.device.xp.reshape(self._rows[positions.ravel()], (*positions.shape, -1))
-        return both[..., : -self.study.store.dim], both[..., -self.study.store.dim :]
+        """z and the residuals of these positions among the fit rows."""
+        both = self._rows[positions]
+        return both[:, : -self.study.store.dim], both[:, -self.study.store.dim :]
 
-    def _groups(self, codes: np.ndarray) -> Iterator[tuple[Array, Array, float]]:
-        """z and the residuals as (groups, size, ...), for groups of one size at a time, and how
-        many groups each stands for."""
+    def _without_intercept(self, positions: np.ndarray) -> tuple[Array, Array]:
+        z, residuals = self._take(positions)
+        return z[:, :-1], residuals
+
+    def _groups(
+        self, codes: np.ndarray, terms_of: TermsOf, table: TermTable | None
+    ) -> Iterator[tuple[Array, Terms, float]]:
+        """z and the terms as (groups, size, ...), for groups of one size at a time, and how many
+        groups each stands for."""
         counts, order = np.bincount(codes), np.argsort(codes, kind="stable")
         starts, rng = np.cumsum(counts) - counts, self.study.rng("noise groups")
         for size in np.unique(counts[counts > 0]).tolist():
@@ -240,11 +245,15 @@ class Probe:
             members = order[rng.permutation(own)[:wanted, None] + np.arange(size)]
             stands_for = len(own) / len(members)
             if size > len(self.fit.spectrum) + 1:
-                yield from ((*self._reduced(one), stands_for) for one in members)
+                for z, residuals in map(self._reduced, members):
+                    yield z[None], terms_of(z[:, :-1], residuals).grouped(1, len(z)), stands_for
                 continue
             step = max(1, batch_size(4 * self.study.store.dim) // size)
             for some in np.split(members, range(step, len(members), step)):
-                yield *self._take(some), stands_for
+                z, residuals = self._take(at := some.ravel())
+                terms = table.at(at, residuals) if table else terms_of(z[:, :-1], residuals)
+                z = self.study.device.xp.reshape(z, (*some.shape, -1))
+                yield z, terms.grouped(*some.shape), stands_for
 
     def _reduced(self, members: np.ndarray) -> tuple[Array, Array]:
         """A large group, as no more rows than z has columns, with the same zᵀz and zᵀe."""
@@ -256,10 +265,10 @@ class Probe:
         values, vectors = eigh(gram)
         kept = values > len(values) * xp.finfo(values.dtype).eps * values[-1]
         root, vectors = values[kept][:, None] ** 0.5, vectors[:, kept].T
-        return (root * vectors)[None], (vectors @ cross / root)[None]
+        return root * vectors, vectors @ cross / root
 
     def _by_group(
-        self, codes: np.ndarray, terms_of: Callable[[Array, Array], Terms]
+        self, codes: np.ndarray, terms_of: TermsOf, table: TermTable | None
     ) -> tuple[np.ndarray, np.ndarray, list[float]]:
         """Over these groups: the sums (3, parts, k) that are low, middle and high; the sums of the
         squares (parts, k) of the last; and each part's concentration."""
@@ -267,66 +276,22 @@ class Probe:
         sums: Array = 0
         squares: Array = 0
         sampled, n_groups = [], len(groups.occurring(codes))
-        for z, residuals, stands_for in self._groups(codes):
-            weights, vectors, scalars = _in_groups(terms_of, z[..., :-1], residuals)
+        for z, terms, stands_for in self._groups(codes, terms_of, table):
             # Leaving a group out multiplies its residuals by (I - H)⁻¹. The weights take that.
             margin = 1 + float(xp.finfo(z.dtype).eps) ** 0.5
-            without = xp.linalg.inv(margin * device.eye(z.shape[1]) - z @ z.mT) @ weights
-            found = [_summed(*one) for one in _estimates(weights, without, vectors, scalars)]
-            sums = sums + stands_for * np.stack([one[:3] for one in found], axis=1)
-            squares = squares + stands_for**2 * np.stack([one[3] for one in found])
+            inverse = xp.linalg.inv(margin * device.eye(z.shape[1]) - z @ z.mT)
+            found = group_sums(terms, without := applied(inverse, terms.weights))
+            sums, squares = sums + stands_for * found[:3], squares + stands_for**2 * found[3]
             every = math.ceil(n_groups / stands_for / SAMPLED_GROUPS)
             mixed = xp.sum(without[::every], axis=2)[:, None]
-            sampled.append([to_numpy((mixed @ one[::every])[:, 0]) for one in vectors])
-        concentrations = [_concentration(np.concatenate(own)) for own in zip(*sampled, strict=True)]
-        return sums, squares, concentrations + [1.0] * len(scalars)
-
-
-def _in_groups(terms_of: Callable[[Array, Array], Terms], z: Array, residuals: Array) -> Terms:
-    """The terms of (groups, size, ...) arrays. Their rows go in as one matrix, since NumPy would
-    multiply a stack of small ones each by itself."""
-    xp, (count, size, _) = namespace(z), z.shape
-    terms = terms_of(*(xp.reshape(one, (count * size, one.shape[2])) for one in (z, residuals)))
-
-    def grouped(rows: Array) -> Array:
-        return xp.reshape(rows, (count, size, rows.shape[1]))
-
-    return Terms(grouped(terms.weights), *(list(map(grouped, part)) for part in terms[1:]))
-
-
-def _estimates(
-    weights: Array, without: Array, vectors: list[Array], scalars: list[Array]
-) -> Iterator[tuple[Array, Array, Array]]:
-    """For each part, the low, middle and high estimate (groups, k) of each group's noise."""
-    xp = namespace(weights)
-    dots = partial(xp.einsum, "gik,gik->gk")
-    for vector in vectors:
-        gram = vector @ vector.mT
-        moved = gram @ weights
-        yield dots(weights, moved), dots(without, moved), dots(without, gram @ without)
-    for scalar in scalars:
-        inside, outside = dots(weights, scalar), dots(without, scalar)
-        yield inside * inside, inside * outside, outside * outside
-
-
-def _summed(*estimates: Array) -> np.ndarray:
-    """(4, k): the three estimates' sums over the groups, and that of the last one's squares."""
-    low, middle, high = (to_numpy(one).astype(float, copy=False) for one in estimates)
-    return np.stack(
-        [low.sum(axis=0), middle.sum(axis=0), high.sum(axis=0), column_dots(high, high)]
-    )
+            sampled.append([(mixed @ one[::every])[:, 0] for one in terms.vectors])
+        draws = (to_numpy(xp.concat(own)) for own in zip(*sampled, strict=True))
+        concentrations = [*map(concentration_of, draws), *[1.0] * len(terms.scalars)]
+        return to_numpy(sums), to_numpy(squares), concentrations
 
 
 def noise_seconds(study: Study, products: int) -> float:
     """Roughly what two CPU cores take over the study's arms, if the terms of all d directions take
     this many products of a row with a d x d matrix."""
     rows = min(study.store.n_rows, MOST_ROWS)
-    return 1 + 6 * (products + 1) * len(study.arms) * rows * study.store.dim**2 / LARGE_FLOPS
-
-
-def _concentration(draws: np.ndarray) -> float:
-    """tr V²/(tr V)², from independent rows whose covariances are multiples of V."""
-    products = draws.astype(float) @ draws.T
-    lengths, apart = np.diagonal(products), ~np.eye(len(draws), dtype=bool)
-    pairs = np.outer(lengths, lengths)[apart].sum()
-    return float((products[apart] ** 2).sum() / pairs) if pairs > 0 else 1.0
+    return 1 + 3 * (products + 1) * len(study.arms) * rows * study.store.dim**2 / LARGE_FLOPS

@@ -45,7 +45,7 @@ def _tasks(study: Study) -> list[Task]:
         "from_trait": Output("Gain from the trait", "v·Wt for each unit trait t"),
     },
     uses=TRAITS,
-    seconds=lambda study: noise_seconds(study, products=8),
+    seconds=lambda study: noise_seconds(study, products=5),
     builds_on=_tasks,
 )
 def direction_gains(study: Study) -> Findings:

@@ -14,6 +14,7 @@ from core.numerics.spectral.eigen import product_norm
 from core.numerics.spectral.singular import Singular
 from core.numerics.spectral.subspaces import shares_outside
 from core.operators.column_scales import scaled_operator, scales_of, scales_task
+from core.operators.noise_terms import Terms
 from core.operators.operator import (
     GainSettings,
     ambient,
@@ -23,7 +24,7 @@ from core.operators.operator import (
     operator_gates,
     singular_tasks,
 )
-from core.operators.sampling_noise import Probe, Terms
+from core.operators.sampling_noise import Probe
 from core.reads.q3.channels import channel_seconds, channels
 from core.scoring.spectrum_gates import null_band
 from core.study.gate import Gate, certified, inherited

@@ -13,6 +13,7 @@ from core.numerics.linear.moments import spectrum_of
 from core.numerics.linear.patterns import column_variance, covariance_root, patterns
 from core.numerics.spectral.singular import qr
 from core.operators.column_scales import scaled_operator, scaled_tasks, scales_of
+from core.operators.noise_terms import Terms
 from core.operators.operator import (
     GainSettings,
     ambient,
@@ -20,7 +21,7 @@ from core.operators.operator import (
     is_imported,
     singular_tasks,
 )
-from core.operators.sampling_noise import Probe, Terms, noise_seconds
+from core.operators.sampling_noise import Probe, noise_seconds
 from core.scoring.imported_gates import no_refits
 from core.study.gate import Gate, certified
 from core.study.imported import imported_card
