@@ -8,7 +8,8 @@ from sklearn.linear_model import Ridge
 from core.jobs.request import Request
 from core.operators import sampling_noise
 from core.operators.column_scales import ColumnScales
-from core.operators.sampling_noise import Probe, SamplingNoise, Terms
+from core.operators.noise_terms import Terms
+from core.operators.sampling_noise import Probe, SamplingNoise
 from data.demo.worlds import crossed_world
 
 
