@@ -3,7 +3,10 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import xxhash
@@ -67,3 +70,14 @@ def base_and_adapter(
     if not isinstance(about, dict) or not isinstance(about.get("base_model_name_or_path"), str):
         raise ValueError("its adapter names no base model, so give that and --adapter")
     return Repository.named(about["base_model_name_or_path"], about.get("revision")), named
+
+
+@contextmanager
+def without_adapter(folder: Repository) -> Iterator[str]:
+    """A folder of links to the base weights. Given both, transformers reports on the adapter's
+    weights alone, and fills those that the base lacks with random numbers."""
+    with TemporaryDirectory() as links:
+        for path in Path(folder.name).iterdir():
+            if path.name != ADAPTER_CONFIG:
+                Path(links, path.name).symlink_to(path)
+        yield links

@@ -1,5 +1,6 @@
 """Load a language model from the hub or a folder, and refuse one that would give wrong states."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
-from core.model.hub import Repository, base_and_adapter
+from core.model.hub import Repository, base_and_adapter, without_adapter
 from core.model.language_model import LanguageModel
 from core.model.rendering import Rendering
 from core.numerics.device import Device
@@ -78,18 +79,18 @@ def load_model(
         if not quantized and _is_quantized(config):
             raise ValueError("it is quantized, and may fetch code to run, so you must name it")
         tokenizer = _tokenizer(added if added and added.file("tokenizer_config.json") else base)
-        network, report = getattr(transformers, kind).from_pretrained(
-            base.name,
-            config=config,
-            dtype=dtype,
-            device_map=device_map,
-            # With an adapter beside the weights, the report is the adapter's alone.
-            ignore_mismatched_sizes=added != base,
-            output_loading_info=True,
-            **where | OWN_KERNELS,
-        )
+        with without_adapter(base) if added == base else nullcontext(base.name) as weights:
+            network, report = getattr(transformers, kind).from_pretrained(
+                weights,
+                config=config,
+                dtype=dtype,
+                device_map=device_map,
+                ignore_mismatched_sizes=True,  # the report names them
+                output_loading_info=True,
+                **where | OWN_KERNELS,
+            )
         _refuse_unfilled(report)
-        if added and added != base:  # transformers has applied one that lies beside the weights
+        if added:
             _adapt(network, added, len(tokenizer))
         network = (network if device_map else network.to(place)).eval().requires_grad_(False)
     except torch.OutOfMemoryError as error:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import core
 import data
@@ -85,6 +86,18 @@ def test_an_adapter_that_lacks_weights_is_refused(adapted, tmp_path):
     config.write_text(json.dumps(json.loads(config.read_text()) | more))
     with pytest.raises(Refusal, match=r"no weights for .*c_fc\.lora"):
         load_model(str(config.parent), "cpu")
+
+
+@pytest.mark.parametrize("fault", ["absent", "of another size"])
+def test_faulty_weights_beside_an_adapter_are_refused(fault, adapted, toy_folder, tmp_path):
+    for folder in toy_folder(0), adapted[0]:
+        shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    weights = load_file(Path(toy_folder(0), "model.safetensors"))
+    taken = weights.pop(name := "transformer.h.1.mlp.c_fc.weight")
+    weights |= {} if fault == "absent" else {name: taken[:-1]}
+    save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
+    with pytest.raises(Refusal, match=f"no weights for {name}"):
+        load_model(str(tmp_path), "cpu")
 
 
 def test_queries_alone_with_an_adapter_and_a_device_map_can_be_run_again(capture, adapted):
