@@ -65,7 +65,9 @@ def corpus_macros(name: str, corpus: Mapping[str, Any]) -> dict[str, str]:
 
 def methods_files(sidecars: Iterable[Sidecar]) -> dict[str, str]:
     sidecars = list(sidecars)
-    results = [one for said in sidecars for one in (said, *said["compared_with"])]
+    results = [
+        one for said in sidecars for one in (said, *said["compared_with"], *said["also_from"])
+    ]
     uses = [use for said in sidecars for use in _uses(said)]
     reads = {one["read"] for one in results}
     paragraphs = {
@@ -100,6 +102,8 @@ def _uses(said: Sidecar) -> list[tuple[Mapping[str, Any], dict[str, Any]]]:
         layers = settings.get("layers") or [settings["layer"]] * each
         own = layers if each == 1 else [layers[at % each]]  # a grid reads all of its layers
         uses += [(corpus, settings | {"layer": layer}) for layer in own]
+        further = (one for one in said["also_from"] if one["store"] == corpus["store"])
+        uses += [(corpus, one["settings"]) for one in further]
     return uses
 
 

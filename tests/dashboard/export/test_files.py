@@ -364,6 +364,17 @@ def test_a_users_own_methods_or_references_are_kept(name, tmp_path):
     assert tmp_path / f"eps-{name}" in written.files
 
 
+def test_methods_name_the_other_layers_and_reads_that_a_figure_draws_on(tmp_path):
+    (tmp_path / "paper.toml").write_text(
+        'store = "planted"\nout = "."\nsettings = { layer = 8 }\n'
+        '[[figures]]\nfigure = "maps-layers"\nlayers = [4, 8]\n'
+        '[[figures]]\nfigure = "trait-r2"\n'
+    )
+    export.rebuild(tmp_path / "paper.toml")
+    methods = (tmp_path / "methods.tex").read_text()
+    assert "blocks 4 and 8" in methods and "cokernel" in methods
+
+
 def test_methods_name_every_layer_of_a_grid_and_no_local_path(tmp_path):
     dataset = data.open_store("planted").dataset.load().assign_attrs(model="/home/someone/mine")
     data.write_store(dataset, tmp_path / "own.zarr")
