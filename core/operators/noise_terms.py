@@ -1,17 +1,11 @@
 """Each row's terms in the sampling noise of a fitted operator, and their sums over groups."""
 
 from collections.abc import Callable, Iterator
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from core.numerics.device import Array, namespace
-from core.numerics.lazy import cached_property
-from core.numerics.row_array import RowArray
-from core.study.row_arrays import stored
-from core.study.states import batches
-from core.study.study import Study
 
 
 class Terms(NamedTuple):
@@ -25,64 +19,17 @@ class Terms(NamedTuple):
     vectors: list[Array]
     scalars: list[Array]
 
-    @property
-    def arrays(self) -> list[Array]:
-        return [self.weights, *self.vectors, *self.scalars]
-
-    def holding(self, arrays: list[Array]) -> "Terms":
-        """With these in place of its `arrays`."""
-        split = 1 + len(self.vectors)
-        return Terms(arrays[0], arrays[1:split], arrays[split:])
-
     def grouped(self, count: int, size: int) -> "Terms":
         """From (count · size, any) to (count, size, any)."""
-        reshape = namespace(self.weights).reshape
-        return self.holding([reshape(one, (count, size, one.shape[1])) for one in self.arrays])
+
+        def split(rows: Array) -> Array:
+            return namespace(rows).reshape(rows, (count, size, rows.shape[1]))
+
+        return Terms(split(self.weights), [*map(split, self.vectors)], [*map(split, self.scalars)])
 
 
 # From rows' coordinates (n, r) and residuals (n, d).
 TermsOf = Callable[[Array, Array], Terms]
-
-
-class TermTable:
-    """The terms of all `n_rows`, worked out on first use, and once for every way of grouping them.
-
-    `take` gives the coordinates and residuals at some positions.
-    """
-
-    def __init__(
-        self,
-        study: Study,
-        terms_of: TermsOf,
-        take: Callable[[np.ndarray], tuple[Array, Array]],
-        n_rows: int,
-    ) -> None:
-        self._study, self._terms_of, self._take, self._n_rows = study, terms_of, take, n_rows
-
-    def at(self, positions: np.ndarray, residuals: Array) -> Terms:
-        """Of these rows, whose `residuals` are given, since the table does not repeat them."""
-        layout, edges, table = self._made
-        values = table[positions]
-        spans = zip(layout.arrays, pairwise(edges), strict=True)
-        return layout.holding(
-            [residuals if one is None else values[:, a:b] for one, (a, b) in spans]
-        )
-
-    @cached_property
-    def _made(self) -> tuple[Terms, list[int], RowArray]:
-        layout = self._worked_out(np.arange(1))
-        widths = (0 if one is None else one.shape[1] for one in layout.arrays)
-        edges, join = list(accumulate(widths, initial=0)), self._study.device.xp.concat
-        runs = batches(np.arange(self._n_rows), max(edges[-1], 2 * self._study.store.dim))
-        parts = (self._worked_out(run).arrays for run in runs)
-        blocks = (join([one for one in own if one is not None], axis=1) for own in parts)
-        return layout, edges, stored(self._study, blocks, self._n_rows)
-
-    def _worked_out(self, positions: np.ndarray) -> Terms:
-        """With None for a term that is the residuals themselves."""
-        z, residuals = self._take(positions)
-        terms = self._terms_of(z, residuals)
-        return terms.holding([None if one is residuals else one for one in terms.arrays])
 
 
 def group_sums(terms: Terms, without: Array) -> Array:

@@ -23,14 +23,7 @@ from core.numerics.linear.patterns import copying_response, let_through
 from core.numerics.linear.ridge import Ridge
 from core.numerics.row_array import RowArray
 from core.operators.column_scales import input_rounding, scaled_fit, scales_of
-from core.operators.noise_terms import (
-    Terms,
-    TermsOf,
-    TermTable,
-    applied,
-    concentration_of,
-    group_sums,
-)
+from core.operators.noise_terms import Terms, TermsOf, applied, concentration_of, group_sums
 from core.operators.operator_nulls import own_groups
 from core.scoring.costs import LARGE_FLOPS
 from core.study import groups
@@ -171,10 +164,7 @@ class Probe:
         codings = [rows.prefix[rows.fit]]
         if rows.query is not None:
             codings += [rows.query[rows.fit], groups.pair_codes(codings[0], rows.query[rows.fit])]
-        table = None
-        if len(codings) > 1 and len(rows.fit) <= MOST_ROWS:
-            table = TermTable(self.study, terms_of, self._without_intercept, len(rows.fit))
-        found = (self._by_group(codes, terms_of, table) for codes in self.study.each(codings))
+        found = (self._by_group(codes, terms_of) for codes in self.study.each(codings))
         sums, squares, concentrations = zip(*found, strict=True)
         total = sums[0]
         if len(sums) > 1:
@@ -195,8 +185,8 @@ class Probe:
         signs = study.rng("noise alone", self.arm).choice([-1.0, 1.0], codes.max() + 1)[codes]
         cross = study.device.zeros(*fit.cross.shape)
         for run in batches(np.arange(len(signs)), study.store.dim):
-            z, residuals = self._without_intercept(run)
-            cross += z.T @ (residuals * study.device.put(signs[run, None]))
+            z, residuals = self._take(run)
+            cross += z[:, :-1].T @ (residuals * study.device.put(signs[run, None]))
         left = 1 - fit.degrees_of_freedom / study.inputs(self.arm).n_distinct(study.rows.fit)
         cross *= ((fit.spectrum + fit.penalty) / left)[:, None] ** 0.5
         return replace(self.ridge, cross=cross)
@@ -228,13 +218,7 @@ class Probe:
         both = self._rows[positions]
         return both[:, : -self.study.store.dim], both[:, -self.study.store.dim :]
 
-    def _without_intercept(self, positions: np.ndarray) -> tuple[Array, Array]:
-        z, residuals = self._take(positions)
-        return z[:, :-1], residuals
-
-    def _groups(
-        self, codes: np.ndarray, terms_of: TermsOf, table: TermTable | None
-    ) -> Iterator[tuple[Array, Terms, float]]:
+    def _groups(self, codes: np.ndarray, terms_of: TermsOf) -> Iterator[tuple[Array, Terms, float]]:
         """z and the terms as (groups, size, ...), for groups of one size at a time, and how many
         groups each stands for."""
         counts, order = np.bincount(codes), np.argsort(codes, kind="stable")
@@ -250,10 +234,9 @@ class Probe:
                 continue
             step = max(1, batch_size(4 * self.study.store.dim) // size)
             for some in np.split(members, range(step, len(members), step)):
-                z, residuals = self._take(at := some.ravel())
-                terms = table.at(at, residuals) if table else terms_of(z[:, :-1], residuals)
-                z = self.study.device.xp.reshape(z, (*some.shape, -1))
-                yield z, terms.grouped(*some.shape), stands_for
+                z, residuals = self._take(some.ravel())
+                terms = terms_of(z[:, :-1], residuals).grouped(*some.shape)
+                yield self.study.device.xp.reshape(z, (*some.shape, -1)), terms, stands_for
 
     def _reduced(self, members: np.ndarray) -> tuple[Array, Array]:
         """A large group, as no more rows than z has columns, with the same zᵀz and zᵀe."""
@@ -268,7 +251,7 @@ class Probe:
         return root * vectors, vectors @ cross / root
 
     def _by_group(
-        self, codes: np.ndarray, terms_of: TermsOf, table: TermTable | None
+        self, codes: np.ndarray, terms_of: TermsOf
     ) -> tuple[np.ndarray, np.ndarray, list[float]]:
         """Over these groups: the sums (3, parts, k) that are low, middle and high; the sums of the
         squares (parts, k) of the last; and each part's concentration."""
@@ -276,7 +259,7 @@ class Probe:
         sums: Array = 0
         squares: Array = 0
         sampled, n_groups = [], len(groups.occurring(codes))
-        for z, terms, stands_for in self._groups(codes, terms_of, table):
+        for z, terms, stands_for in self._groups(codes, terms_of):
             # Leaving a group out multiplies its residuals by (I - H)⁻¹. The weights take that.
             margin = 1 + float(xp.finfo(z.dtype).eps) ** 0.5
             inverse = xp.linalg.inv(margin * device.eye(z.shape[1]) - z @ z.mT)
@@ -294,4 +277,4 @@ def noise_seconds(study: Study, products: int) -> float:
     """Roughly what two CPU cores take over the study's arms, if the terms of all d directions take
     this many products of a row with a d x d matrix."""
     rows = min(study.store.n_rows, MOST_ROWS)
-    return 1 + 3 * (products + 1) * len(study.arms) * rows * study.store.dim**2 / LARGE_FLOPS
+    return 1 + 6 * (products + 1) * len(study.arms) * rows * study.store.dim**2 / LARGE_FLOPS
