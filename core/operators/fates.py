@@ -11,10 +11,10 @@ import numpy as np
 import scipy.linalg
 import xarray as xr
 
-from core.numerics.device import Array, to_numpy
+from core.numerics.device import to_numpy
 from core.numerics.ratios import ratio
 from core.operators.column_scales import scaled_operator, scales_of
-from core.operators.noise_terms import Terms
+from core.operators.noise_terms import Products, Terms
 from core.operators.operator import is_imported
 from core.operators.sampling_noise import Probe, SamplingNoise
 from core.study.intervals import with_bounds
@@ -139,8 +139,7 @@ def fates_of(
         found["unseen"] = unknown = along * np.nan
         copy = dict.fromkeys(("along", "gain", "zero", "half"), unknown)
     else:
-        sizes, found["unseen"] = _measured(probe, frame, inputs, chosen)
-        copy = _controls(probe, frame.directions, inputs)
+        sizes, found["unseen"], copy = _measured(probe, frame, inputs, chosen)
     others, outside = (sizes.parts[name][:, 0] ** 2 for name in ("others", "outside"))
     energy, allowed = sizes.along[:, 0] ** 2 + others + outside, sizes.allowed(least_gain)
     could_be = np.array([", ".join(np.compress(row, VERDICTS)) for row in allowed], object)
@@ -170,24 +169,30 @@ def fates_of(
 
 def _measured(
     probe: Probe, frame: _Frame, inputs: np.ndarray, chosen: bool
-) -> tuple[_Sizes, np.ndarray]:
-    """The images' sizes, and the allowance that their bounds include."""
-    put = probe.study.device.put
+) -> tuple[_Sizes, np.ndarray, dict[str, np.ndarray]]:
+    """The images' sizes, the allowance that their bounds include, and the `_controls`."""
+    put, n_traits, count = probe.study.device.put, frame.span.shape[1], inputs.shape[1]
     along, parts = frame.parts(probe.images(probe.fit, inputs))
     squares = {name: (part**2).sum(axis=0) for name, part in parts.items()}
     lines = [parts[name] / np.sqrt(np.where(own > 0, own, 1)) for name, own in squares.items()]
-    weights, span = probe.row_weights(probe.fit, inputs), put(frame.span)
     # Every line lies in the traits' span, plus two axes that are its direction's own.
     axes = (frame.beyond, lines[PARTS.index("outside")])
     makeups = [_makeup(line, frame.span, axes) for line in (frame.directions, frame.beyond, *lines)]
-    columns, makeups = list(map(put, axes)), [list(map(put, one)) for one in makeups]
+    makeups = [list(map(put, one)) for one in makeups]
 
-    def terms(z: Array, residuals: Array) -> Terms:
-        spanned, first, second = (residuals @ one for one in (span, *columns))
+    def terms(rows: Products) -> list[Terms]:
+        spanned, on_axes = rows.of_residuals[:, :n_traits], rows.of_residuals[:, n_traits:]
+        first, second = on_axes[:, :count], on_axes[:, count:]
         along = [spanned @ on_span + first * a + second * b for on_span, a, b in makeups]
-        return Terms(z @ weights, [residuals, spanned], along)
+        return [
+            Terms(rows.of_inputs[:, :count], [rows.residuals, spanned], along),
+            Terms(rows.of_inputs[:, count:], [rows.residuals], along[:1]),
+        ]
 
-    whole, spanned, own, beyond, *on_lines = probe.noise(terms)
+    weights = [probe.row_weights(fit, inputs) for fit in (probe.fit, probe.ridge)]
+    whole, spanned, own, beyond, *on_lines, ridge_whole, ridge_own = probe.noise(
+        probe.study.device.xp.concat(weights, axis=1), put(np.hstack([frame.span, *axes])), terms
+    )
     within = spanned.plus(beyond)
     noises = whole, whole.plus(own, -1), within.plus(own, -1), whole.plus(within, -1)
     unseen = probe.unseen(inputs)
@@ -202,7 +207,8 @@ def _measured(
         for name, noise, line in zip(PARTS, noises, on_lines, strict=True)
     }
     bounds = along[:, None] + np.outer(own.t * np.sqrt(own.high), [-1, 1]) + allowance
-    return _Sizes(np.column_stack([along, bounds]), lengths), unseen
+    controls = _controls(probe, frame.directions, inputs, ridge_whole, ridge_own)
+    return _Sizes(np.column_stack([along, bounds]), lengths), unseen, controls
 
 
 def _makeup(lines: np.ndarray, span: np.ndarray, axes: tuple[np.ndarray, ...]) -> list[np.ndarray]:
@@ -222,11 +228,15 @@ def _picked_noise(probe: Probe, noise: SamplingNoise) -> np.ndarray:
     return np.sqrt(len(probe.fit.spectrum) * noise.concentration * noise.high)
 
 
-def _controls(probe: Probe, directions: np.ndarray, inputs: np.ndarray) -> dict[str, np.ndarray]:
-    """What the ridge fit gives for an exact copy and for zero, and the half-width of the noise in
-    its gain along each direction itself."""
-    weights, lines = probe.row_weights(probe.ridge, inputs), probe.study.device.put(directions)
-    whole, own = probe.noise(lambda z, e: Terms(z @ weights, [e], [e @ lines]))
+def _controls(
+    probe: Probe,
+    directions: np.ndarray,
+    inputs: np.ndarray,
+    whole: SamplingNoise,
+    own: SamplingNoise,
+) -> dict[str, np.ndarray]:
+    """What the ridge fit gives for an exact copy and for zero, and the half-width of its gain along
+    each direction itself: from its noise in the `whole` image, and along that `own` line."""
     copies = scales_of(probe.study).as_answers(probe.copies(probe.ridge, inputs))
     return {
         "along": (directions * copies).sum(axis=0),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from core.numerics.device import Array, namespace
+from core.numerics.device import Array, Device, namespace
 
 
 class Terms(NamedTuple):
@@ -28,45 +28,70 @@ class Terms(NamedTuple):
         return Terms(split(self.weights), [*map(split, self.vectors)], [*map(split, self.scalars)])
 
 
-# From rows' coordinates (n, r) and residuals (n, d).
-TermsOf = Callable[[Array, Array], Terms]
+class Products(NamedTuple):
+    """Rows' coordinates and residuals, each times a matrix, and the `residuals` themselves."""
+
+    of_inputs: Array
+    of_residuals: Array
+    residuals: Array
 
 
-def group_sums(terms: Terms, without: Array) -> Array:
-    """(4, parts, k) in float64, for terms (groups, size, ...) and the weights `without` each group.
+# Several sets of terms, each with k weights of its own, share one pass over the rows.
+TermsOf = Callable[[Products], list[Terms]]
+
+
+def group_sums(terms: Terms, inverse: Array) -> Array:
+    """(4, parts, k) in float64, for terms (groups, size, ...). Leaving a group out multiplies its
+    weights by its `inverse` (groups, size, size).
 
     They are the sums over the groups of the low, middle and high estimate of a group's noise, and
     that of the last one's squares.
     """
-    xp = namespace(without)
-
-    def summed(low: Array, middle: Array, high: Array) -> Array:
-        high = xp.astype(high, xp.float64, copy=False)
-        parts = (low, middle, high, high * high)
-        return xp.stack([xp.sum(one, axis=0, dtype=xp.float64) for one in parts])
-
-    return xp.stack([summed(*one) for one in _estimates(terms, without)], axis=1)
+    sums = _of_single_rows if inverse.shape[1] == 1 else _of_groups
+    return namespace(inverse).stack(list(sums(terms, inverse)), axis=1)
 
 
-def _estimates(terms: Terms, without: Array) -> Iterator[tuple[Array, Array, Array]]:
-    """For each part, the three estimates (groups, k)."""
-    xp, weights = namespace(without), terms.weights
+def _of_groups(terms: Terms, inverse: Array) -> Iterator[Array]:
+    xp, weights, without = namespace(inverse), terms.weights, inverse @ terms.weights
 
     def dots(first: Array, second: Array) -> Array:
-        return xp.einsum("gik,gik->gk", first, second)
+        return xp.astype(xp.einsum("gik,gik->gk", first, second), xp.float64, copy=False)
+
+    def summed(low: Array, middle: Array, high: Array) -> Array:
+        return xp.stack([xp.sum(one, axis=0) for one in (low, middle, high, high * high)])
 
     for vector in terms.vectors:
         gram = vector @ vector.mT
-        moved = applied(gram, weights)
-        yield dots(weights, moved), dots(without, moved), dots(without, applied(gram, without))
+        moved = gram @ weights
+        yield summed(dots(weights, moved), dots(without, moved), dots(without, gram @ without))
     for scalar in terms.scalars:
         inside, outside = dots(weights, scalar), dots(without, scalar)
-        yield inside * inside, inside * outside, outside * outside
+        yield summed(inside * inside, inside * outside, outside * outside)
 
 
-def applied(matrices: Array, columns: Array) -> Array:
-    """matrices @ columns for stacks, which NumPy is slow at where the matrices are 1 x 1."""
-    return matrices * columns if matrices.shape[-1] == 1 else matrices @ columns
+def _of_single_rows(terms: Terms, inverse: Array) -> Iterator[Array]:
+    """The same where each group is one row, whose three estimates differ only by a factor."""
+    xp, exact = namespace(inverse), Device.of(inverse).at("float64").put
+    factors, weights = exact(inverse[:, 0, 0]), exact(terms.weights[:, 0]) ** 2
+
+    def summed(lengths: Array, low: Array) -> Array:
+        """Each row's low estimates are its `lengths` (rows,) times `low` (rows, k)."""
+        scales = xp.stack([lengths, lengths * factors, lengths * factors**2])
+        return xp.concat([scales @ low, scales[2:] ** 2 @ (low * low)])
+
+    for vector in terms.vectors:
+        yield summed(exact(xp.einsum("gid,gid->g", vector, vector)), weights)
+    for scalar in terms.scalars:
+        yield summed(xp.ones_like(factors), weights * exact(scalar[:, 0]) ** 2)
+
+
+def sampled_noise(terms: Terms, inverse: Array, every: int) -> list[Array]:
+    """For each part, the noise of some of the groups, summed over the directions. A scalar's has
+    one dimension whatever it is, and so is given as ones."""
+    xp = namespace(inverse)
+    mixed = (inverse[::every] @ xp.sum(terms.weights[::every], axis=2, keepdims=True)).mT
+    drawn = [(mixed @ vector[::every])[:, 0] for vector in terms.vectors]
+    return drawn + [xp.ones_like(mixed[:, 0, :1])] * len(terms.scalars)
 
 
 def concentration_of(draws: np.ndarray) -> float:

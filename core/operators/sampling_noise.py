@@ -17,13 +17,13 @@ import scipy.special
 
 from core.fits.linear.ridge_fits import coordinates, whole_fit
 from core.numerics.device import Array, to_numpy
-from core.numerics.lapack import eigh
 from core.numerics.lazy import cached_property
 from core.numerics.linear.patterns import copying_response, let_through
 from core.numerics.linear.ridge import Ridge
 from core.numerics.row_array import RowArray
 from core.operators.column_scales import input_rounding, scaled_fit, scales_of
-from core.operators.noise_terms import Terms, TermsOf, applied, concentration_of, group_sums
+from core.operators.noise_rows import MultipliedRows, parted
+from core.operators.noise_terms import TermsOf, concentration_of, group_sums, sampled_noise
 from core.operators.operator_nulls import own_groups
 from core.scoring.costs import LARGE_FLOPS
 from core.study import groups
@@ -154,17 +154,22 @@ class Probe:
         scale = (self.fit.spectrum + self.fit.penalty) ** 0.5 / (fit.spectrum + fit.penalty)
         return scale[:, None] * (fit.loadings.T @ self.study.device.put(directions))
 
-    def noise(self, terms_of: TermsOf) -> list[SamplingNoise]:
-        """For each of the terms' `vectors`, and then for each of their `scalars`.
+    def noise(
+        self, on_inputs: Array, on_residuals: Array, terms_of: TermsOf
+    ) -> list[SamplingNoise]:
+        """For each set of terms in turn: that of each of its `vectors`, and then of its `scalars`.
 
-        `terms_of` takes rows' coordinates (n, r) and residuals (n, d). Its weights must be
-        linear in one of the two, and the rest linear in the other.
+        `terms_of` takes the `Products` of rows with `on_inputs` (r, any) and `on_residuals`
+        (d, any). Weights must be linear in the inputs and the rest in the residuals, or the
+        other way round.
         """
-        rows = self.study.rows
+        study, rows = self.study, self.study.rows
         codings = [rows.prefix[rows.fit]]
         if rows.query is not None:
             codings += [rows.query[rows.fit], groups.pair_codes(codings[0], rows.query[rows.fit])]
-        found = (self._by_group(codes, terms_of) for codes in self.study.each(codings))
+        shared = len(codings) > 1 and len(rows.fit) <= MOST_ROWS
+        multiplied = MultipliedRows(study, self._rows, on_inputs, on_residuals, shared)
+        found = (self._by_group(codes, multiplied, terms_of) for codes in study.each(codings))
         sums, squares, concentrations = zip(*found, strict=True)
         total = sums[0]
         if len(sums) > 1:
@@ -185,7 +190,7 @@ class Probe:
         signs = study.rng("noise alone", self.arm).choice([-1.0, 1.0], codes.max() + 1)[codes]
         cross = study.device.zeros(*fit.cross.shape)
         for run in batches(np.arange(len(signs)), study.store.dim):
-            z, residuals = self._take(run)
+            z, residuals = parted(study, self._rows[run])
             cross += z[:, :-1].T @ (residuals * study.device.put(signs[run, None]))
         left = 1 - fit.degrees_of_freedom / study.inputs(self.arm).n_distinct(study.rows.fit)
         cross *= ((fit.spectrum + fit.penalty) / left)[:, None] ** 0.5
@@ -211,66 +216,50 @@ class Probe:
         if len(rows) > MOST_ROWS:
             return RowArray((len(rows), width), made)
         order = np.argsort(inputs.distinct(rows)[1], kind="stable")  # an input's rows together
-        return stored(study, map(made, batches(order, width)), len(rows)).only(np.argsort(order))
+        blocks = study.map(made, list(batches(order, width)))
+        return stored(study, blocks, len(rows)).only(np.argsort(order))
 
-    def _take(self, positions: np.ndarray) -> tuple[Array, Array]:
-        """z and the residuals of these positions among the fit rows."""
-        both = self._rows[positions]
-        return both[:, : -self.study.store.dim], both[:, -self.study.store.dim :]
-
-    def _groups(self, codes: np.ndarray, terms_of: TermsOf) -> Iterator[tuple[Array, Terms, float]]:
-        """z and the terms as (groups, size, ...), for groups of one size at a time, and how many
-        groups each stands for."""
+    def _groups(self, codes: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+        """The members (groups, size) of a few groups of one size at a time, and how many groups
+        each stands for. One that has more rows than z has columns comes alone."""
         counts, order = np.bincount(codes), np.argsort(codes, kind="stable")
         starts, rng = np.cumsum(counts) - counts, self.study.rng("noise groups")
         for size in np.unique(counts[counts > 0]).tolist():
             own = starts[counts == size]
             wanted = math.ceil(len(own) * max(MOST_ROWS, SAMPLED_GROUPS * size) / len(codes))
             members = order[rng.permutation(own)[:wanted, None] + np.arange(size)]
-            stands_for = len(own) / len(members)
-            if size > len(self.fit.spectrum) + 1:
-                for z, residuals in map(self._reduced, members):
-                    yield z[None], terms_of(z[:, :-1], residuals).grouped(1, len(z)), stands_for
-                continue
-            step = max(1, batch_size(4 * self.study.store.dim) // size)
+            large = size > len(self.fit.spectrum) + 1
+            step = 1 if large else max(1, batch_size(4 * self.study.store.dim) // size)
             for some in np.split(members, range(step, len(members), step)):
-                z, residuals = self._take(some.ravel())
-                terms = terms_of(z[:, :-1], residuals).grouped(*some.shape)
-                yield self.study.device.xp.reshape(z, (*some.shape, -1)), terms, stands_for
-
-    def _reduced(self, members: np.ndarray) -> tuple[Array, Array]:
-        """A large group, as no more rows than z has columns, with the same zᵀz and zᵀe."""
-        xp = self.study.device.xp
-        gram: Array = 0
-        cross: Array = 0
-        for z, residuals in map(self._take, batches(members, 2 * self.study.store.dim)):
-            gram, cross = gram + z.T @ z, cross + z.T @ residuals
-        values, vectors = eigh(gram)
-        kept = values > len(values) * xp.finfo(values.dtype).eps * values[-1]
-        root, vectors = values[kept][:, None] ** 0.5, vectors[:, kept].T
-        return root * vectors, vectors @ cross / root
+                yield some, len(own) / len(members)
 
     def _by_group(
-        self, codes: np.ndarray, terms_of: TermsOf
+        self, codes: np.ndarray, rows: MultipliedRows, terms_of: TermsOf
     ) -> tuple[np.ndarray, np.ndarray, list[float]]:
         """Over these groups: the sums (3, parts, k) that are low, middle and high; the sums of the
         squares (parts, k) of the last; and each part's concentration."""
-        device, xp = self.study.device, self.study.device.xp
-        sums: Array = 0
-        squares: Array = 0
-        sampled, n_groups = [], len(groups.occurring(codes))
-        for z, terms, stands_for in self._groups(codes, terms_of):
+        device, xp, n_groups = self.study.device, self.study.device.xp, len(groups.occurring(codes))
+
+        def of_some(some: tuple[np.ndarray, float]) -> tuple[Array, Array, list[Array]]:
+            members, stands_for = some
+            z, products = rows.of_groups(members)
+            sets = [terms.grouped(*z.shape[:2]) for terms in terms_of(products)]
             # Leaving a group out multiplies its residuals by (I - H)⁻¹. The weights take that.
             margin = 1 + float(xp.finfo(z.dtype).eps) ** 0.5
             inverse = xp.linalg.inv(margin * device.eye(z.shape[1]) - z @ z.mT)
-            found = group_sums(terms, without := applied(inverse, terms.weights))
-            sums, squares = sums + stands_for * found[:3], squares + stands_for**2 * found[3]
+            found = xp.concat([group_sums(terms, inverse) for terms in sets], axis=1)
             every = math.ceil(n_groups / stands_for / SAMPLED_GROUPS)
-            mixed = xp.sum(without[::every], axis=2)[:, None]
-            sampled.append([(mixed @ one[::every])[:, 0] for one in terms.vectors])
+            drawn = [one for terms in sets for one in sampled_noise(terms, inverse, every)]
+            return stands_for * found[:3], stands_for**2 * found[3], drawn
+
+        sums: Array = 0
+        squares: Array = 0
+        sampled = []
+        for own_sums, own_squares, drawn in self.study.map(of_some, list(self._groups(codes))):
+            sums, squares = sums + own_sums, squares + own_squares
+            sampled.append(drawn)
         draws = (to_numpy(xp.concat(own)) for own in zip(*sampled, strict=True))
-        concentrations = [*map(concentration_of, draws), *[1.0] * len(terms.scalars)]
-        return to_numpy(sums), to_numpy(squares), concentrations
+        return to_numpy(sums), to_numpy(squares), list(map(concentration_of, draws))
 
 
 def noise_seconds(study: Study, products: int) -> float:

@@ -7,14 +7,14 @@ import xarray as xr
 
 from core.fits.linear.answer_components import components_task
 from core.fits.linear.ridge_fits import answer_components
-from core.numerics.device import Array, to_numpy
+from core.numerics.device import to_numpy
 from core.numerics.linear.patterns import let_through, patterns
 from core.numerics.linear.ridge import Ridge
 from core.numerics.spectral.eigen import product_norm
 from core.numerics.spectral.singular import Singular
 from core.numerics.spectral.subspaces import shares_outside
 from core.operators.column_scales import scaled_operator, scales_of, scales_task
-from core.operators.noise_terms import Terms
+from core.operators.noise_terms import Products, Terms
 from core.operators.operator import (
     GainSettings,
     ambient,
@@ -153,7 +153,8 @@ def _of_arm(probe: Probe, count: float, references: dict[str, np.ndarray]) -> xr
         gain = low = high = np.linalg.norm(along, axis=0)
         controls, bounds = [gain * np.nan] * 2, np.outer(gain, [np.nan, np.nan])
     else:
-        controls = [at_count(outside(Singular.of_fit(fit), traits)) for fit in _controls(probe)]
+        refits = study.map(Singular.of_fit, _controls(probe))
+        controls = [at_count(outside(refit, traits)) for refit in refits]
         gain, bounds = _written_gains(probe, traits)
         low, high = bounds.T
     verdicts = np.select(
@@ -211,9 +212,11 @@ def _seen_gains(probe: Probe, fit: Ridge, traits: np.ndarray) -> tuple[np.ndarra
     squares = (to_numpy(rows).astype(float) ** 2).sum(axis=0)
     lines = to_inputs @ (rows / put(np.sqrt(np.where(squares > 0, squares, 1))))
 
-    def terms(z: Array, residuals: Array) -> Terms:
-        return Terms(residuals @ columns, [z @ to_inputs], [z @ lines])
+    def terms(rows: Products) -> list[Terms]:
+        dim = len(traits)
+        return [Terms(rows.of_residuals, [rows.of_inputs[:, :dim]], [rows.of_inputs[:, dim:]])]
 
-    noise, along = probe.noise(terms)
+    on_inputs = probe.study.device.xp.concat([to_inputs, lines], axis=1)
+    noise, along = probe.noise(on_inputs, columns, terms)
     stretch = product_norm(to_numpy(patterns(fit) * let_through(fit)), to_numpy(fit.loadings.T))
     return noise.length(squares), noise.length_interval(squares, along.high) / [stretch or 1, 1]

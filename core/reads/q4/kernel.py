@@ -13,7 +13,7 @@ from core.numerics.linear.moments import spectrum_of
 from core.numerics.linear.patterns import column_variance, covariance_root, patterns
 from core.numerics.spectral.singular import qr
 from core.operators.column_scales import scaled_operator, scaled_tasks, scales_of
-from core.operators.noise_terms import Terms
+from core.operators.noise_terms import Products, Terms
 from core.operators.operator import (
     GainSettings,
     ambient,
@@ -146,17 +146,21 @@ def gain_bounds(study: Study, arm: str, least_gain: float) -> Pieces:
     weights = study.device.xp.concat(both, axis=1)
     lines = (operator @ seen.directions) / study.device.xp.where(seen.gain > 0, seen.gain, 1)
 
-    def terms(z: Array, residuals: Array) -> Terms:
-        along = study.device.xp.concat([residuals @ lines] * 2, axis=-1)
-        return Terms(z @ weights, [residuals, residuals @ written], [along])
+    def terms(rows: Products) -> list[Terms]:
+        on_lines, on_written = rows.of_residuals[:, :count], rows.of_residuals[:, count:]
+        return [
+            Terms(rows.of_inputs[:, :count], [rows.residuals, on_written], []),
+            Terms(rows.of_inputs[:, count:], [rows.residuals], [on_lines]),
+        ]
 
-    whole, tilting, along = probe.noise(terms)
+    columns = study.device.xp.concat([lines, written], axis=1)
+    whole, tilting, zero, along = probe.noise(weights, columns, terms)
     squares = (probe.images(probe.fit, directions) ** 2).sum(axis=0)
-    most = np.sqrt(np.maximum(squares + tilting.middle[:count], whole.high[:count]))
+    most = np.sqrt(np.maximum(squares + tilting.middle, whole.high))
     yield "most", most + probe.unseen(directions)
-    yield "zero", np.sqrt(whole.middle[count:])
+    yield "zero", np.sqrt(zero.middle)
     # In standard errors, the largest singular value of a d x r matrix of noise is √d + √r.
-    yield "highest_zero", (study.store.dim**0.5 + count**0.5) * np.sqrt(along.high[count:])
+    yield "highest_zero", (study.store.dim**0.5 + count**0.5) * np.sqrt(along.high)
     yield "reach", (directions * probe.copies(probe.ridge, directions)).sum(axis=0)
 
 

@@ -15,10 +15,13 @@ from data.demo.worlds import crossed_world
 
 def noise_of(probe, directions):
     weights = probe.row_weights(probe.fit, directions)
-    return probe.noise(lambda z, residuals: Terms(z @ weights, [residuals], []))[0]
+    none = directions[:, :0]
+    return probe.noise(weights, none, lambda rows: [Terms(rows.of_inputs, [rows.residuals], [])])[0]
 
 
-@pytest.mark.parametrize("n_queries", [3, 12], ids=["small groups", "groups beyond the width"])
+@pytest.mark.parametrize(
+    "n_queries", [1, 3, 12], ids=["single rows", "small groups", "groups beyond the width"]
+)
 def test_the_high_estimate_is_scikit_learn_s_jackknife(saved, n_queries):
     world = crossed_world(15, n_queries, 5)
     answer = world.context + world.noise() + world.prefix_effects()
