@@ -1,6 +1,6 @@
-"""`fit_frame`, `canonical_angle` and `skew_test`, each in a process of its own, beside a peer.
+"""`fit_frame`, `canonical_angle`, `skew_test` and `canonical`, each in a process of its own.
 
-python -m benchmarks.geometry [frame angle skew] [--rows N] [--dim D] [--decay P]
+python -m benchmarks.geometry [frame angle skew traits] [--rows N] [--dim D] [--decay P]
 
 Activations are float32, and their k-th principal variance is k^-decay. Making them is not timed,
 but they count towards peak memory. Past a decay of about 1.1 at the default size, float32 cannot
@@ -8,6 +8,7 @@ resolve the smallest variance, and `fit_frame` fits again in float64.
 """
 
 import argparse
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -16,8 +17,11 @@ import numpy as np
 import scipy.fft
 import scipy.linalg
 
+import core
 from benchmarks.harness.measure import measured
 from core.geometry import canonical_angle, fit_frame, skew_test
+from data import write_store
+from data.demo.worlds import crossed_world
 
 Sizes = argparse.Namespace
 Timed = tuple[float, Any]
@@ -100,6 +104,18 @@ def skew(sizes: Sizes) -> Timed:
     )
 
 
+def many_traits(sizes: Sizes) -> Timed:
+    """The read, from an empty results folder, on a store so small that its traits are the work."""
+    world, rng = crossed_world(30, 10, 8), np.random.default_rng(0)
+    traits = {f"trait {index}": rng.standard_normal(8) for index in range(sizes.traits)}
+    with tempfile.TemporaryDirectory() as folder:
+        store = f"{folder}/store.zarr"
+        write_store(world.dataset(world.context + world.noise(), traits), store)
+        core.compute(store, "frame", results=f"{folder}/other")  # so that no import is timed
+        seconds, _ = timed(lambda: core.compute(store, "canonical", results=folder))
+    return seconds, f"{sizes.traits} traits, 300 rows x 8"
+
+
 BENCHMARKS: dict[str, dict[str, tuple[Any, ...]]] = {
     "frame": {
         "fit_frame": (our_frame,),
@@ -108,12 +124,13 @@ BENCHMARKS: dict[str, dict[str, tuple[Any, ...]]] = {
     },
     "angle": {"canonical_angle": (angle, False), "a refit per draw": (angle, True)},
     "skew": {"skew_test": (skew,)},
+    "traits": {"canonical": (many_traits,)},
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(BENCHMARKS), help="frame, angle or skew")
+    parser.add_argument("names", nargs="*", default=list(BENCHMARKS), help=", ".join(BENCHMARKS))
     defaults = {
         "rows": 8192,
         "dim": 3584,
@@ -121,6 +138,7 @@ def main() -> None:
         "peer-draws": 2,
         "pairs": 50_000,
         "rank": 4,
+        "traits": 300,
     }
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default)

@@ -16,6 +16,7 @@ from core.numerics.row_array import spans
 
 # A float32 null basis leaves a few rounding steps of a gauge direction outside itself.
 GAUGE_TOLERANCE = 32 * float(np.finfo(np.float32).eps)
+PAIRS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -177,17 +178,25 @@ def cosine_intervals(
     """
     fixed, meta = np.nan_to_num(gauge_fixed(directions, frame)), frame.estimator_meta
     centred = np.ascontiguousarray((scores - scores.mean(axis=0)).T)
-    sphere, upper = meta["shrinkage_floor"] * (fixed.T @ fixed), np.triu_indices(len(centred))
-    flat = np.ravel_multi_index(upper, sphere.shape)
-    plain, shrunk = [], []
-    for counts in weights:
-        covariance = _weighted_covariance(centred, counts)
-        plain.append(_correlations(covariance, flat))
-        shrunk.append(_correlations((1 - meta["shrinkage_intensity"]) * covariance + sphere, flat))
-    first, second = (percentile_interval(np.array(one), n_groups) for one in (plain, shrunk))
-    bounds = np.empty((*sphere.shape, 2))
-    widest = np.stack([np.fmin(first, second)[:, 0], np.fmax(first, second)[:, 1]], axis=-1)
-    bounds[upper] = bounds[upper[::-1]] = widest.clip(-1, 1)
+    sphere, kept = meta["shrinkage_floor"] * (fixed.T @ fixed), 1 - meta["shrinkage_intensity"]
+    upper = np.triu(np.ones(sphere.shape, bool))
+    found = [_correlations(_weighted_covariance(centred, counts), upper) for counts in weights]
+    variances = np.stack([own for own, _ in found], axis=1)  # (t, resamples)
+    shrunk = _inverse_roots(kept * variances + np.diagonal(sphere)[:, None])
+    carried, bounds, start = np.sqrt(kept * variances) * shrunk, np.empty((*sphere.shape, 2)), 0
+    # A few directions' pairs at a time, so that their resamples are sorted in the cache.
+    for run in np.array_split(np.arange(len(sphere)), -(-upper.sum() // PAIRS_AT_ONCE)):
+        a, b = np.nonzero(upper[run])
+        a, pairs = run[a], slice(start, start := start + len(a))
+        plain = np.ascontiguousarray(np.stack([own[pairs] for _, own in found]).T)
+        pulled = np.nan_to_num(plain) * carried[a] * carried[b]
+        pulled += sphere[a, b, None] * shrunk[a] * shrunk[b]
+        first, second = (
+            percentile_interval(one.T.astype(np.float32, copy=False), n_groups)
+            for one in (plain, pulled)
+        )
+        widest = np.stack([np.fmin(first, second)[:, 0], np.fmax(first, second)[:, 1]], axis=-1)
+        bounds[a, b] = bounds[b, a] = widest.clip(-1, 1)
     return bounds
 
 
@@ -199,11 +208,17 @@ def _weighted_covariance(centred: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return weighted @ weighted.T
 
 
-def _correlations(covariance: np.ndarray, entries: np.ndarray) -> np.ndarray:
-    """At these flat positions, in float32."""
-    variances = np.diagonal(covariance)
-    scale = np.where(variances > 0, variances, np.nan) ** -0.5
-    return (covariance * scale * scale[:, None]).take(entries).astype(np.float32)
+def _correlations(covariance: np.ndarray, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The variances, and the correlations at this mask in float32. Overwrites `covariance`."""
+    variances = np.diagonal(covariance).copy()
+    scale = _inverse_roots(variances)
+    covariance *= scale
+    covariance *= scale[:, None]
+    return variances, covariance[entries].astype(np.float32)
+
+
+def _inverse_roots(variances: np.ndarray) -> np.ndarray:
+    return np.where(variances > 0, variances, np.nan) ** -0.5
 
 
 def _forms(frame: Frame, **named: Array) -> tuple[np.ndarray, np.ndarray]:

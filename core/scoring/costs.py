@@ -13,8 +13,9 @@ from core.study.study import Study
 LARGE_FLOPS, SMALL_FLOPS = 2.5e11, 1.2e11
 
 
-def rung_seconds(study: Study, arm: str) -> float:
-    """Roughly what two CPU cores take over one arm's curved rungs, under the study's folds."""
+def rung_seconds(study: Study, arm: str, rung: str = "all") -> float:
+    """Roughly what two CPU cores take over one arm's curved rungs, under the study's folds. The
+    `mlp` is fitted alone, and any other with all of them."""
     store, settings = study.store, study.settings
     table = "query" if arm == "bare_query" else "prefix"
     n = store.n_rows if arm in ("context", STITCH) else len(store.labels(table))
@@ -33,8 +34,10 @@ def rung_seconds(study: Study, arm: str) -> float:
         3 * fits * sizes.features * (n * (sizes.features + 2 * k + 2 * m) + 10 * sizes.features**2)
     )
     network = SEEDS * epochs * n * sizes.units * (4 * k + 6 * m + 600)
-    small = (features + network) / SMALL_FLOPS
-    return settings.n_folds * (0.1 + (linear + kernel) / LARGE_FLOPS + small)
+    large, small = n * store.dim * (3 * rank + 12 * fits * m) + 6 * rank**3 + 10 * width**3, network
+    if rung != "mlp":
+        large, small = large + linear + kernel, small + features
+    return settings.n_folds * (0.1 + large / LARGE_FLOPS + small / SMALL_FLOPS)
 
 
 def both_fold_seconds(study: Study, arm: str) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from core.fits.nonlinear.residuals import SAMPLED_INPUTS
-from core.fits.nonlinear.rungs import fitted_rungs
+from core.fits.nonlinear.rungs import fit_of, fitted_networks, fitted_rungs
 from core.fits.nonlinear.tuning import CURVED_RUNGS
 from core.numerics.device import squared_norms
 from core.numerics.massive import massive_scale
@@ -112,15 +112,16 @@ def capacity_gate(study: Study, arm: str) -> Gate:
     return Gate("Capacity", "caution", step, sentence, arm, finding=finding, remedy=remedy)
 
 
-def converged(studies: list[Study], arm: str) -> np.ndarray:
-    """Per curved rung, whether it converged in every fold of these studies."""
-    return np.all([fitted_rungs(study, arm)["converged"].all(axis=0) for study in studies], axis=0)
+def converged(studies: list[Study], arm: str, rung: str) -> bool:
+    """Whether a curved rung converged in every fold of these studies."""
+    found = (fit_of(rung)(study, arm)["converged"] for study in studies)
+    return all((one if rung == "mlp" else one[:, CURVED_RUNGS.index(rung)]).all() for one in found)
 
 
 def convergence(studies: list[Study], arm: str, rungs: tuple[str, ...] = CURVED_RUNGS) -> Gate:
-    tunable = all(fitted_rungs(study, arm)["tunable"].all() for study in studies)
-    done = dict(zip(CURVED_RUNGS, converged(studies, arm), strict=True))
-    return convergence_gate(tunable, [RUNG_NAMES[rung] for rung in rungs if not done[rung]], arm)
+    tunable = all(fitted_networks(study, arm)["tunable"].all() for study in studies)
+    unfinished = [RUNG_NAMES[rung] for rung in rungs if not converged(studies, arm, rung)]
+    return convergence_gate(tunable, unfinished, arm)
 
 
 def convergence_gate(tunable: bool, unfinished: list[str], arm: str | None = None) -> Gate:

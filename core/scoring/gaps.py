@@ -80,14 +80,14 @@ class Clouds:
 @shared_fit(
     "jensen floor",
     builds_on=lambda study, _: ridge_tasks(study, "context"),
-    version=2,
+    version=3,
     settings=RungSettings,
 )
 def fitted_floor(study: Study, rung: str) -> Pieces:
     """The gaps of a rung that is tuned and fitted afresh to `linear_answers`."""
 
     def refitted(fold: int) -> Correction:
-        problem = residuals_of(study, "context", fold)
+        problem = residuals_of(study, "context", fold, for_mlp=rung == "mlp")
         return Correction.of(problem, Tuner(problem, linear_answers(problem)).tuned(rung).networks)
 
     fitted_ridge(study, "context", False)  # first, so that it has every BLAS thread

@@ -91,7 +91,7 @@ def prediction_tasks(study: Study) -> list[Task]:
 def prediction_seconds(study: Study) -> float:
     """Roughly what two CPU cores take to train the `map` setting, where it is trained."""
     trained = study.arms if study.settings.map in CURVED_RUNGS else ()
-    return sum(rung_seconds(study, arm) for arm in trained)
+    return sum(rung_seconds(study, arm, study.settings.map) for arm in trained)
 
 
 def prediction_gates(study: Study) -> list[Gate]:

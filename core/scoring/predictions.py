@@ -9,7 +9,7 @@ import numpy as np
 
 from core.fits.linear.ridge_fits import ridge_fits
 from core.fits.nonlinear.knn import NeighbourMaps, fitted_neighbours
-from core.fits.nonlinear.rungs import corrections, curved_maps, fitted_rungs, ridge_tasks
+from core.fits.nonlinear.rungs import corrections, curved_maps, fit_of, ridge_tasks
 from core.fits.nonlinear.tuning import CURVED_RUNGS
 from core.numerics.device import Array
 from core.scoring.scores import Errors, HeldOut
@@ -59,7 +59,7 @@ MAP_KINDS = {
     "knn": MapKind(NeighbourMaps, partial(_task_of, fitted_neighbours)),
     "ridge": MapKind(ridge_fits, ridge_tasks),
     **{
-        rung: MapKind(partial(curved_maps, rung), partial(_task_of, fitted_rungs))
+        rung: MapKind(partial(curved_maps, rung), partial(_task_of, fit_of(rung)))
         for rung in CURVED_RUNGS
     },
 }

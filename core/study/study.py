@@ -104,11 +104,15 @@ class Study(Generic[S]):
             yield item
 
     def map(
-        self, function: Callable[[Item], T], items: Collection[Item]
+        self, function: Callable[[Item], T], items: Collection[Item], on_host: bool = False
     ) -> Generator[T, None, None]:
         """`each`, through a function that runs for several items at once where the store is large
-        enough to gain by it. Call its shared fits first, or they get only a share of the cores."""
-        most = min(len(items), most_parallel((self.store.n_rows, self.store.dim), self.device))
+        enough to gain by it. Call its shared fits first, or they get only a share of the cores.
+
+        A GPU takes one item at a time, unless most of the function's work is `on_host`.
+        """
+        device = replace(self.device, name="cpu") if on_host else self.device
+        most = min(len(items), most_parallel((self.store.n_rows, self.store.dim), device))
         with closing(side_by_side(function, items, most)) as values:
             yield from (next(values) for _ in self.each(items))
 

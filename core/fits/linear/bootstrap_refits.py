@@ -141,7 +141,7 @@ def map_refits(study: Study, arm: str, function: Callable[[Factored], T]) -> Ite
         parts = (study.device.put(arrays[name][index]) for name in ("coefficients", "at_mean"))
         return function(Factored(loadings, *parts))
 
-    return study.map(of_refit, range(n_refits(study)))
+    return study.map(of_refit, range(n_refits(study)), on_host=True)
 
 
 def refit_interval(estimate: np.ndarray | float, deviations: np.ndarray) -> np.ndarray:

@@ -32,6 +32,7 @@ MANY_INPUTS = 8192
 # Inner folds are cut this many ways, by how many kinds of group they hold out.
 INNER_CUTS = {1: 5, 2: 3}
 SAMPLED_INPUTS = 2048
+MIXTURES = 128
 # Coordinates are squashed to within this bound, in units of a typical input's norm.
 REACH = 8.0
 # Within one group, an input counts at most so many times a typical one: its rows share their error.
@@ -139,6 +140,16 @@ def residual_directions(study: Study, linear: Regression, count: int) -> tuple[A
     return vectors / scale[:, None], vectors.T * scale
 
 
+def shortened(study: Study, answers: Array, kept: int) -> Array:
+    """The first `kept` columns, then a few random mixtures of the others, which keep their share
+    of any squared error. The answers themselves, if that would not make them much narrower."""
+    if (rest := answers.shape[1] - kept) <= 2 * MIXTURES:
+        return answers
+    mixing = study.rng("inner outputs").standard_normal((rest, MIXTURES)) / MIXTURES**0.5
+    mixtures = answers[:, kept:] @ like(mixing, answers)
+    return study.device.xp.concat([answers[:, :kept], mixtures], axis=1)
+
+
 class Learnt(NamedTuple):
     """A `network`, and its `values` at each distinct input of its problem."""
 
@@ -155,14 +166,18 @@ class Residuals:
 
     Its `parts` are the inner folds' training positions, and last all of them; `held` are their
     validation positions. Ridge is refitted on each part, at the whole fit's penalty and z-scoring,
-    so that a validation row's residual is truly held out.
+    so that a validation row's residual is truly held out. For a rung that `writes` only so many
+    of the outputs, the answers are `shortened`.
     """
 
-    def __init__(self, study: Study, linear: Regression, encoder: Encoder) -> None:
+    def __init__(
+        self, study: Study, linear: Regression, encoder: Encoder, writes: int = ALL
+    ) -> None:
         fit, train = linear.fit, linear.train
         self.study, self.inputs, self.fit, self.train = study, linear.inputs, fit, train
         written = LEAST_WRITTEN if study.settings.quick else ALL
-        along, self.outputs = residual_directions(study, linear, written)
+        along, outputs = residual_directions(study, linear, written)
+        along, self.outputs = shortened(study, along, writes), outputs[:writes]
         self.encoder, centre = encoder, fit.mean_y @ along
         self.answers = transformed(study, linear.targets, train, lambda y: y @ along - centre)
         self.distinct, self.entry = self.inputs.distinct(train)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from core.fits.linear.ridge_fits import answer_basis, fitted_ridge, ridge_fits
+from core.fits.nonlinear.capacity import Capacity
 from core.fits.nonlinear.residuals import Encoder, Learnt, Regression, Residuals
-from core.fits.nonlinear.tuning import CURVED_RUNGS, SEEDS, Tuner
+from core.fits.nonlinear.tuning import CURVED_RUNGS, SEEDS, Tuned, Tuner
 from core.numerics.device import Array, Device
 from core.numerics.linear.ridge import Ridge
 from core.numerics.nonlinear.network import Network
@@ -18,7 +19,7 @@ from core.study.arms import unseen_folds
 from core.study.memory.fit_arrays import FitArrays
 from core.study.per_fold import PerFold, pieces_of
 from core.study.settings import STITCH, RungSettings
-from core.study.steps import Pieces, Task, shared_fit
+from core.study.steps import Pieces, SharedFit, Task, shared_fit
 from core.study.study import Study
 
 SEED_NAMES = tuple(f"seed{seed}" for seed in range(SEEDS))
@@ -84,66 +85,119 @@ def encoder_of(study: Study, arm: str, fold: int) -> Encoder:
     return Encoder.of(study, fits, study.split.train[fold])
 
 
-def residuals_of(study: Study, arm: str, fold: int) -> Residuals:
-    """What an arm's ridge map leaves on one fold's training rows."""
+def residuals_of(study: Study, arm: str, fold: int, for_mlp: bool = False) -> Residuals:
+    """What an arm's ridge map leaves on one fold's training rows; `for_mlp`, only in the components
+    that the MLP reads and writes."""
     fit, basis = ridge_fits(study, arm)[fold], answer_basis(study, fold)
-    train = study.split.train[fold]
-    linear = Regression(study.inputs(arm), study.answers, train, fit, basis)
-    return Residuals(study, linear, encoder_of(study, arm, fold))
+    train, inputs, encoder = (
+        study.split.train[fold],
+        study.inputs(arm),
+        encoder_of(study, arm, fold),
+    )
+    linear = Regression(inputs, study.answers, train, fit, basis)
+    if not for_mlp:
+        return Residuals(study, linear, encoder)
+    capacity = Capacity.of(study, len(inputs.distinct(train)[0]), len(encoder.centre))
+    return Residuals(study, linear, encoder.leading(capacity.reads), capacity.writes)
 
 
 def ridge_tasks(study: Study, arm: str) -> list[Task]:
     return [fitted_ridge.task(study, arm, False)]
 
 
-@shared_fit("rungs", builds_on=ridge_tasks, version=7, settings=RungSettings, of_training_rows=True)
+@shared_fit("networks", builds_on=ridge_tasks, settings=RungSettings, of_training_rows=True)
+def fitted_networks(study: Study, arm: str) -> Pieces:
+    """The MLP alone, which many reads need without the far slower kernel: each fold's corrections,
+    its `inner_gain`, whether it `converged`, and whether it had groups enough to be `tunable`."""
+    fitted_ridge(study, arm, False)  # first, so that it has every BLAS thread
+    return _of_each_fold(study, partial(_networks_of_fold, study, arm))
+
+
+@shared_fit(
+    "rungs",
+    builds_on=lambda study, arm: [fitted_networks.task(study, arm)],
+    version=7,
+    settings=RungSettings,
+    of_training_rows=True,
+)
 def fitted_rungs(study: Study, arm: str) -> Pieces:
-    """Each fold's corrections, and a summary of its tuning.
+    """Each fold's other corrections, and a summary of the tuning of all.
 
     Per (fold, rung): `inner_gain`, `converged`, and `capacity` in features, landmarks or units.
     Per fold: whether the kernel is `exact`; the inner gain of the `last_doubling` of capacity,
     where the folds hold out the arm's input; whether it had groups enough to be `tunable`; and
     the `shape` (distinct inputs, rank).
     """
-    fitted_ridge(study, arm, False)  # first, so that it has every BLAS thread
-    folds = study.map(lambda fold: list(_fitted_fold(study, arm, fold)), range(len(study.split)))
-    return chain.from_iterable(folds)
+    fitted_networks(study, arm)
+    return _of_each_fold(study, partial(_rungs_of_fold, study, arm))
 
 
-def _fitted_fold(study: Study, arm: str, fold: int) -> Pieces:
-    problem = residuals_of(study, arm, fold)
+def fit_of(rung: str) -> SharedFit:
+    """The shared fit that holds a rung's corrections, or those of another name."""
+    return fitted_networks if rung in ("mlp", *SEED_NAMES) else fitted_rungs
+
+
+def _of_each_fold(study: Study, pieces: Callable[[int], Pieces]) -> Pieces:
+    return chain.from_iterable(study.map(lambda fold: list(pieces(fold)), range(len(study.split))))
+
+
+def _networks_of_fold(study: Study, arm: str, fold: int) -> Pieces:
+    problem = residuals_of(study, arm, fold, for_mlp=True)
+    tuned = Tuner(problem, problem.answers).tuned("mlp")
+    seeds = _refitted(problem, tuned.networks)
+    parts = {name: seeds[seed % len(seeds)] for seed, name in enumerate(SEED_NAMES)}
+    summaries = {"inner_gain": tuned.inner_gain, "converged": tuned.converged}
+    return _pieces(problem, fold, parts, summaries)
+
+
+def _rungs_of_fold(study: Study, arm: str, fold: int) -> Pieces:
+    problem, mlp = residuals_of(study, arm, fold), fitted_networks(study, arm)
     tuner = Tuner(problem, problem.answers)
-    tuned = {rung: tuner.tuned(rung) for rung in CURVED_RUNGS}
-    parts = {rung: _refitted(problem, found.networks) for rung, found in tuned.items()}
-    best = max(tuned, key=lambda rung: tuned[rung].inner_gain)
-    parts[LINEAR_PART] = [_linear_part(problem, parts[best])]
-    seeds = parts.pop("mlp")
-    parts |= {name: [seeds[seed % len(seeds)]] for seed, name in enumerate(SEED_NAMES)}
-    yield from _named("encoder", pieces_of(fold, problem.encoder))
-    yield f"outputs+{fold}", problem.outputs
-    for name, [(network, refit)] in parts.items():
-        yield from _named(f"{name}-network", pieces_of(fold, network))
-        yield from _named(f"{name}-refit", pieces_of(fold, refit))
+    tuned = {rung: tuner.tuned(rung) for rung in CURVED_RUNGS if rung != "mlp"}
+    parts = {rung: _refitted(problem, found.networks)[0] for rung, found in tuned.items()}
+    tuned["mlp"] = Tuned(inner_gain=mlp["inner_gain"][fold], converged=mlp["converged"][fold])
+    gains = {rung: tuned[rung].inner_gain for rung in CURVED_RUNGS}
+    if (best := max(gains, key=gains.__getitem__)) == "mlp":
+        mean = corrections(study, arm, best)[fold]
+        parts[LINEAR_PART] = _linear_part(problem, mean.network, mean.refit)
+    else:
+        parts[LINEAR_PART] = _linear_part(problem, *parts[best])
     capacity, unseen = tuner.capacity, study.settings.folds == unseen_folds(study.store, arm)
     summaries = {
-        "inner_gain": [found.inner_gain for found in tuned.values()],
-        "converged": [found.converged for found in tuned.values()],
+        "inner_gain": list(gains.values()),
+        "converged": [tuned[rung].converged for rung in CURVED_RUNGS],
         "capacity": [capacity.features, capacity.landmarks, capacity.units],
         "exact": tuner.exact,
-        "last_doubling": tuner.last_doubling(tuned) if unseen else np.nan,
-        "tunable": bool(problem.held),
+        "last_doubling": tuner.last_doubling(gains) if unseen else np.nan,
         "shape": [len(problem.distinct), len(problem.fit.spectrum)],
     }
-    yield from ((name, np.array([value])) for name, value in summaries.items())
+    return _pieces(problem, fold, parts, summaries)
 
 
-def _linear_part(problem: Residuals, parts: list[tuple[Network, Refit]]) -> tuple[Network, Refit]:
+def _linear_part(problem: Residuals, network: Network, refit: Refit) -> tuple[Network, Refit]:
     """The network made affine, with its own refit. A network that only memorises each group's
     effect improves the linear map through that refit, which is no curvature."""
-    mean = Correction.mean_of(problem.encoder, problem.outputs, parts)
-    if not len(mean.outputs):
-        return parts[0]
-    return mean.network.linear_part(problem.encoded, problem.study.rng("probes")), mean.refit
+    if not len(network.offset):
+        return network, refit
+    return network.linear_part(problem.encoded, problem.study.rng("probes")), refit
+
+
+def _pieces(
+    problem: Residuals,
+    fold: int,
+    parts: dict[str, tuple[Network, Refit]],
+    summaries: dict[str, Any],
+) -> Pieces:
+    """Of the encoder and the outputs, only as much is kept as any of the networks uses."""
+    networks = [network for network, _ in parts.values()]
+    encoder = problem.encoder.leading(max(len(one.weight) for one in networks))
+    yield from _named("encoder", pieces_of(fold, encoder))
+    yield f"outputs+{fold}", problem.outputs[: max(len(one.offset) for one in networks)]
+    for name, (network, refit) in parts.items():
+        yield from _named(f"{name}-network", pieces_of(fold, network))
+        yield from _named(f"{name}-refit", pieces_of(fold, refit))
+    for name, value in (summaries | {"tunable": bool(problem.held)}).items():
+        yield name, np.array([value])
 
 
 def _named(name: str, pieces: Pieces) -> Pieces:
@@ -179,7 +233,7 @@ def corrections(
     """A rung's correction in each fold, or that of `LINEAR_PART` or one of `SEED_NAMES`. On a torch
     `device` it can be differentiated."""
     names = SEED_NAMES if rung == "mlp" else (rung,)
-    return _Corrections(fitted_rungs(study, arm), names, device or study.device)
+    return _Corrections(fit_of(rung)(study, arm), names, device or study.device)
 
 
 def _corrected(ridge: Ridge, correction: Correction, x: Array) -> Array:

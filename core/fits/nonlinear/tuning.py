@@ -12,7 +12,7 @@ from functools import cache, partial
 import numpy as np
 
 from core.fits.nonlinear.capacity import Capacity
-from core.fits.nonlinear.residuals import MANY_INPUTS, SAMPLED_INPUTS, Learnt, Residuals
+from core.fits.nonlinear.residuals import MANY_INPUTS, SAMPLED_INPUTS, Learnt, Residuals, shortened
 from core.numerics.device import Array, like, namespace, squared_norms, to_numpy
 from core.numerics.lazy import cached_property
 from core.numerics.nonlinear.exact_kernel import exact_kernel_ridge
@@ -85,19 +85,11 @@ class Tuner:
         ]
 
     def _shortened(self, answers: RowArray) -> RowArray:
-        """For the inner folds: the columns that every rung writes, then a few random mixtures of
-        the others, which keep their share of any squared error."""
-        kept, width = self.capacity.writes, answers.shape[1]
-        if width <= kept + 2 * SEARCH_OUTPUTS:
+        """For the inner folds, which need only the columns that every rung writes."""
+        shorten = partial(shortened, self.study, kept=self.capacity.writes)
+        if shorten(answers[:1]).shape[1] == answers.shape[1]:
             return answers
-        device, rng = self.study.device, self.study.rng("inner outputs")
-        mixing = rng.standard_normal((width - kept, SEARCH_OUTPUTS)) / SEARCH_OUTPUTS**0.5
-        mixing = device.put(mixing)
-        blocks = (
-            device.xp.concat([block[:, :kept], block[:, kept:] @ mixing], axis=1)
-            for block in answers.blocks()
-        )
-        return stored(self.study, blocks, len(answers))
+        return stored(self.study, map(shorten, answers.blocks()), len(answers))
 
     @property
     def exact(self) -> bool:
@@ -117,11 +109,11 @@ class Tuner:
         scale, gain = self._scale(candidate.inner, self.residuals, LEAST_EVIDENCE)
         return Tuned(scale, gain, candidate.converged, candidate.refit) if scale else Tuned()
 
-    def last_doubling(self, tuned: dict[str, Tuned]) -> float:
-        """How much of the best rung's inner gain would be lost at half the capacity. The exact
-        kernel has no capacity to add, and is the limit of random features."""
-        rung = max(tuned, key=lambda name: tuned[name].inner_gain)
-        best, exact = tuned[rung].inner_gain, tuned["nystrom"].inner_gain * self.exact
+    def last_doubling(self, gains: dict[str, float]) -> float:
+        """How much of the best of the rungs' inner `gains` would be lost at half the capacity. The
+        exact kernel has no capacity to add, and is the limit of random features."""
+        rung = max(gains, key=gains.__getitem__)
+        best, exact = gains[rung], gains["nystrom"] * self.exact
         if best - exact < LEAST_PROGRESS or (self.exact and rung == "rff"):
             return 0.0
         half = self.capacity.halved(self.problem.encoded.shape[1], len(self.problem.outputs))

@@ -104,17 +104,17 @@ def balanced(costs: np.ndarray) -> np.ndarray:
     if len(costs) <= DENSE_SIZE or not (softness := costs.mean() / 10):
         return costs
     costs, kernel = costs.copy(), np.empty(costs.shape, np.float32)
-    for _ in range(3):
+    for _ in range(4):
         costs -= costs.min(axis=1, keepdims=True)
         costs -= costs.min(axis=0)
         np.divide(costs, -softness, out=kernel)
         np.exp(kernel.clip(min=-40, out=kernel), out=kernel)
         columns: np.ndarray = np.ones(len(costs), np.float32)
-        for _ in range(20):
+        for _ in range(40):
             columns = 1 / ((rows := 1 / (kernel @ columns)) @ kernel)
         costs -= softness * np.log(rows)[:, None].astype(float)
         costs -= softness * np.log(columns).astype(float)
-        softness /= 4
+        softness /= 6
     return costs
 
 

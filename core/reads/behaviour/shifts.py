@@ -68,7 +68,8 @@ def _tasks(study: Study) -> list[Task]:
 
 
 def _seconds(study: Study) -> float:
-    return 1 + 2 * rung_seconds(study, "context") * (study.settings.map in CURVED_RUNGS)
+    rung = study.settings.map
+    return 1 + 2 * rung_seconds(study, "context", rung) * (rung in CURVED_RUNGS)
 
 
 def _outputs() -> dict[str, Output]:

@@ -64,7 +64,7 @@ class Curvature:
 
 
 def fold_curvatures(study: Study) -> list[Curvature]:
-    """Each fold's network, on the rows that it scores. Builds on `fitted_rungs` of context."""
+    """Each fold's network, on the rows that it scores. Builds on `fitted_networks` of context."""
     return [
         Curvature.of(correction, (x for _, x in study.contexts.blocks(test)))
         for correction, test in zip(

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from core.fits.linear.basis import OUTSIDE_BASIS, basis_gates, outside_basis
 from core.fits.linear.frames import frame_of, frame_task
-from core.fits.nonlinear.rungs import fitted_rungs
+from core.fits.nonlinear.rungs import fitted_networks
 from core.geometry.hessian import Spectrum, spectrum_from_products
 from core.numerics.ratios import ratio
 from core.reads.geometry.curvature import fold_curvatures, summed_products
@@ -52,7 +52,7 @@ class HessianSettings(DrawSettings, RungSettings):
 
 def _tasks(study: Study) -> list[Task]:
     unseen = [scored.task(study.unseen("context"), "context", kind) for kind in ("ridge", "mlp")]
-    own = [fitted_rungs.task(study, "context"), scored.task(study, "context", "ridge")]
+    own = [fitted_networks.task(study, "context"), scored.task(study, "context", "ridge")]
     return [frame_task(study, "context", "none"), *own, *unseen]
 
 
@@ -65,7 +65,7 @@ def _tasks(study: Study) -> list[Task]:
     outputs=OUTPUTS,
     needs=TRAITS,
     builds_on=_tasks,
-    seconds=lambda study: 2 * rung_seconds(study, "context"),
+    seconds=lambda study: 2 * rung_seconds(study, "context", "mlp"),
 )
 def hessian(study: Study) -> Findings:
     """The spectrum of Σ^½ H Σ^½ / σ, where H is the trait's Hessian averaged over held-out rows,

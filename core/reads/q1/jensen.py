@@ -10,10 +10,11 @@ from pydantic import Field
 from core.fits.linear.answer_components import top_components
 from core.fits.linear.basis import basis_gates, outside_basis
 from core.fits.linear.ridge_fits import fitted_components
+from core.fits.nonlinear.rungs import fitted_rungs
 from core.fits.nonlinear.tuning import CURVED_RUNGS
 from core.numerics.signs import signed
 from core.scoring import gains
-from core.scoring.costs import both_fold_seconds, rung_seconds
+from core.scoring.costs import rung_seconds
 from core.scoring.curvature import (
     NEGLIGIBLE_GAIN,
     Evidence,
@@ -26,6 +27,7 @@ from core.scoring.gaps import Clouds, fitted_floor
 from core.scoring.imported_gates import imported_gates
 from core.scoring.map_gates import prediction_gates, prediction_tasks
 from core.scoring.predictions import held_out, map_kind, scored
+from core.study.arms import unseen_folds
 from core.study.gate import Gate, Remedy, certified
 from core.study.imported import has_new_rows, imported_card
 from core.study.intervals import Bootstrap, with_bounds
@@ -101,6 +103,8 @@ def _tasks(study: Study) -> list[Task]:
     curved = [fitted_floor.task(study, rung)] if rung in CURVED_RUNGS else []
     if curved or study.settings.imported_map:
         curved += [scored.task(unseen, ARM, kind) for kind in ("ridge", rung)]
+    if rung in CURVED_RUNGS:
+        curved.append(fitted_rungs.task(unseen, ARM))
     return [
         *prediction_tasks(study.having(arms=(ARM,))),
         scored.task(study, ARM, "ridge"),
@@ -110,7 +114,8 @@ def _tasks(study: Study) -> list[Task]:
 
 
 def _seconds(study: Study) -> float:
-    fits = both_fold_seconds(study, ARM) + 0.7 * rung_seconds(study, ARM)
+    unseen = study.having(folds=unseen_folds(study.store, ARM))
+    fits = rung_seconds(unseen, ARM) + 2 * rung_seconds(study, ARM, study.settings.map)
     return fits if study.settings.map in CURVED_RUNGS else fits / 10
 
 

@@ -104,7 +104,7 @@ def _seconds(study: Study) -> float:
     span = min(entries, 2 * store.dim)
     step = 2 * RANKS[-1] * (n * (1200 + 2 * n_outputs(study)) + 4 * entries * span)
     flops = 80 * (1 + n_seeds(study)) * step + 100 * entries * span**2
-    return study.settings.n_folds * (0.2 + flops / 1.2e11) + rung_seconds(study, STITCH)
+    return study.settings.n_folds * (0.2 + flops / 1.2e11) + rung_seconds(study, STITCH, "mlp")
 
 
 @read(

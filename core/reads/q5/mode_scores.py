@@ -67,7 +67,7 @@ def residuals(truncation: Truncation, modes: Modes) -> tuple[np.ndarray, np.ndar
             blocks = _projected(study, truncation, fold, fits[fold], g)
             return np.sum([(np.abs([y - values * x, x, y]) ** 2).sum(axis=1) for x, y in blocks], 0)
 
-        sums = np.sum(list(study.map(of_fold, study.split.scoring_folds)), axis=0)
+        sums = np.sum(list(study.map(of_fold, study.split.scoring_folds, on_host=True)), axis=0)
     errors, inputs, answers = sums + sums[:, conjugates(modes.values)]
     return np.sqrt(ratio(errors, inputs)), r_squared(errors, answers)
 
@@ -109,7 +109,7 @@ def unseen_slopes(
         products = (np.stack([x.conj() * y, x.conj() * x], axis=1) for x, y in blocks)
         return np.concatenate(list(products)).astype(np.complex128)
 
-    products = np.concatenate(list(study.map(of_fold, range(len(fits)))))
+    products = np.concatenate(list(study.map(of_fold, range(len(fits)), on_host=True)))
     parts = np.stack([products[:, 0].real, products[:, 0].imag, products[:, 1].real], axis=1)
     bootstrap, total = Bootstrap.over(study, study.split.scored), parts.sum(axis=0)
     resampled = bootstrap.sums(parts)

@@ -153,7 +153,7 @@ def _of_arm(study: Study, arm: str) -> xr.Dataset:
     }
     fitted, missing = fitted_rungs(study, arm), missing_power(unseen, arm)
     sizes = dict(zip(CURVED_RUNGS, fitted["capacity"].max(axis=0), strict=True))
-    done = dict(zip(CURVED_RUNGS, gains.converged(_studies(study, arm), arm), strict=True))
+    done = {rung: gains.converged(_studies(study, arm), arm, rung) for rung in CURVED_RUNGS}
     row_error = [one.per_store_row(one.errors.sse) for one in held]
     variables: dict[str, Any] = {
         **_scores(study, arm, "r2"),
