@@ -13,11 +13,13 @@ folder of an earlier release.
 """
 
 import argparse
+import importlib
 import tempfile
 import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,7 @@ from torch.overrides import TorchFunctionMode
 
 import core
 from benchmarks.team_shape import team_shaped
-from data import Refusal, open_store, write_store
+from data import Refusal, write_store
 
 PRODUCTS = {"matmul", "__matmul__", "__rmatmul__", "mm", "bmm", "addmm", "linear"}
 MAKERS = {"asarray", "as_tensor", "tensor"}
@@ -98,13 +100,12 @@ def main() -> None:
     parser.add_argument("--where", action="store_true", help="list the commonest transfers")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
+    with suppress(ModuleNotFoundError):  # as on a GPU, the MLP's products stay in torch
+        vars(importlib.import_module("core.numerics.nonlinear.mlp"))["product"] = torch.matmul
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
         store, totals = Path(folder, "store.zarr"), dict.fromkeys(COLUMNS, 0.0)
         write_store(team_shaped(arguments.rows, arguments.dim), store)
-        opened, reads = open_store(store), core.catalog()
-        able = [
-            name for name, one in reads.items() if not (one.needs_model or one.unmet_need(opened))
-        ]
+        able = [name for name, one in core.catalog().items() if not one.needs_model]
         warm = {"arms": "context", "n_folds": 2, "quick": True, "results": f"{folder}/warm"}
         core.compute("planted", "maps", device="torch:cpu", **warm)  # so that no import is timed
         print(f"{'':18}" + "".join(f"{one:>11}" for one in COLUMNS))

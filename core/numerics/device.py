@@ -176,13 +176,14 @@ def gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def sum_by(values: Array, codes: np.ndarray, n_codes: int) -> Array:
+def sum_by(values: Array, codes: Array, n_codes: int) -> Array:
     """Sums (n_codes, d) of the rows of `values` (n, d) that share a code."""
     if isinstance(values, np.ndarray):
         ones = np.ones(len(codes), values.dtype)
-        members = scipy.sparse.csr_array(
-            (ones, (codes, np.arange(len(codes)))), (n_codes, len(codes))
+        members = scipy.sparse.csc_array(
+            (ones, codes, np.arange(len(codes) + 1)), (n_codes, len(codes))
         )
+        members.check_format()  # or a code out of range would write outside the sums
         return members @ values
     # Unlike index_add_, this adds in the same order on every run.
     sums = Device.of(values).zeros(n_codes, values.shape[1])

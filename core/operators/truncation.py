@@ -98,11 +98,12 @@ class Truncation:
 
     def of(self, operator: Factored) -> Factored:
         """Any fit or refit, scaled and truncated as this operator is. `at_mean` is not scaled."""
-        loadings = operator.loadings * self.scale[:, None]
-        coefficients = operator.coefficients / self.scale
-        if not self.is_whole:
-            loadings, coefficients = self.vectors, (self.vectors.T @ loadings) @ coefficients
-        return replace(operator, loadings=loadings, coefficients=coefficients)
+        if self.is_whole:
+            loadings, coefficients = operator.loadings * self.scale[:, None], operator.coefficients
+        else:
+            along = (self.vectors.T * self.scale) @ operator.loadings
+            loadings, coefficients = self.vectors, along @ operator.coefficients
+        return replace(operator, loadings=loadings, coefficients=coefficients / self.scale)
 
     @cached_property
     def singular(self) -> Singular:

@@ -43,14 +43,15 @@ def n_splits(study: Study) -> int:
     return 1 if study.settings.quick else SPLITS
 
 
-def half_fits(study: Study, arm: str, split: int) -> Iterator[Ridge]:
-    """The arm's map on each of two halves of the prefixes, at the whole fit's penalty. Every arm
-    gets the same halves."""
+def half_fits(study: Study, arm: str) -> Iterator[list[Ridge]]:
+    """For each split, the arm's map on each of two halves of the prefixes, at the whole fit's
+    penalty. Every arm gets the same halves, and one pass over the rows serves all splits."""
     penalty, basis = whole_fit(study, arm).penalty, answer_basis(study, 0, whole=True)
-    for fit in list(
-        study.map(call, decompositions(study, study.inputs(arm), halves(study, split)))
-    ):
-        yield (fit if basis is None else fit.within(basis)).at(penalty)
+    trains = tuple(half for split in range(n_splits(study)) for half in halves(study, split))
+    coming = decompositions(study, study.inputs(arm), trains)
+    while coming:
+        fits = list(study.map(call, [coming.pop(0), coming.pop(0)]))
+        yield [(fit if basis is None else fit.within(basis)).at(penalty) for fit in fits]
 
 
 def groups_to_halve(study: Study, by: str) -> np.ndarray:

@@ -1,6 +1,6 @@
 """True and predicted answers along directions, and the examples of them that a page can show."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -42,31 +42,46 @@ def projected_runs(
     for run in study.each(runs_of(study, count)):
         values = np.empty((len(tables), len(held[0].rows), run.stop - run.start))
         for own, table in zip(values, tables, strict=True):
-            np.concatenate([block[:, run] for block in table], out=own)
+            table.read(run, own)
         values[..., ~inside[run]] = 0
         yield run, Projections(study, values[0], values[1:], total)
 
 
+class ByColumns:
+    """Blocks (rows, count) of the scored rows, to be read a run of columns at a time. If there are
+    many, they wait in an unnamed file."""
+
+    def __init__(self, study: Study, blocks: Iterable[np.ndarray], count: int) -> None:
+        n_rows, sizes = len(study.split.scored), []
+        if is_held((5 * n_rows, count), study.device):
+            self._blocks = list(blocks)
+            return
+
+        def by_columns() -> Iterator[np.ndarray]:
+            for block in blocks:
+                sizes.append(block.size)
+                yield block.T
+
+        flat = spilt(by_columns(), (n_rows, count), study.bank.scratch).ravel()
+        self._blocks = [one.reshape(count, -1).T for one in np.split(flat, np.cumsum(sizes)[:-1])]
+
+    def read(self, run: slice, out: np.ndarray | None = None) -> np.ndarray:
+        return np.concatenate([block[:, run] for block in self._blocks], out=out)
+
+
 def _projected(
     held: HeldOut, directions: Callable[[int], Array], count: int, predicted: bool
-) -> list[np.ndarray]:
-    """Blocks (rows, count) of the scored rows. If there are many, they wait in an unnamed file."""
-    study, sizes = held.study, []
+) -> ByColumns:
+    study = held.study
 
     def blocks() -> Iterator[np.ndarray]:
         for fold, own in groupby(held.blocks(), lambda block: block[0]):
             along = study.device.put(directions(fold))
-            for _, rows, *pair in own:
+            for _, _, *pair in own:
                 study.progress(study.label, fold / len(study.split))
-                sizes.append(len(rows) * count)
                 yield to_numpy(pair[predicted] @ along)
 
-    if is_held((5 * len(held.rows), count), study.device):
-        return list(blocks())
-    # By columns, so that a run of directions lies together in the file.
-    columns = (block.T for block in blocks())
-    flat = spilt(columns, (len(held.rows), count), study.bank.scratch).ravel()
-    return [block.reshape(count, -1).T for block in np.split(flat, np.cumsum(sizes)[:-1])]
+    return ByColumns(study, blocks(), count)
 
 
 @dataclass(frozen=True)

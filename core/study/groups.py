@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from core.numerics.device import Array, Device, add_by
 from core.numerics.near_duplicates import connected, near_state_groups
 from core.numerics.row_array import RowArray
+from core.numerics.threads import cores
 from core.study.states import batches
 from data.store.fingerprint import digest
 
@@ -67,7 +68,11 @@ def near_equal(
         points.append((values - sample[0]) @ probes.astype(values.dtype))
     tree, radius = KDTree(np.concatenate(points)), np.concatenate(reach)
     links = [np.empty((2, 0), int)]
-    for row in np.flatnonzero(tree.query_ball_point(tree.data, radius, return_length=True) > 1):
+    order = tree.indices  # in which neighbours follow each other, and are found fastest
+    counts = tree.query_ball_point(
+        tree.data[order], radius[order], workers=cores(), return_length=True
+    )
+    for row in np.sort(order[counts > 1]):
         near = np.array(tree.query_ball_point(tree.data[row], radius[row]))
         own = take(distinct[[row]])
         near = near[(np.abs(take(distinct[near]) - own) <= _slack(own, stored)).all(axis=1)]

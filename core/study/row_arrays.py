@@ -12,12 +12,14 @@ from core.study.groups import sums_by_group
 from core.study.states import States, batches, is_held, spilt
 from core.study.study import Study
 
-# A fold has a dozen tables, and folds run side by side. Each may take this part of what states may.
-TABLES_PER_STATES = 64
+# The tables of all the folds under way may together take as much memory as states may.
+TABLES_PER_FOLD = 12
+CPU_FOLDS_AT_ONCE = 5
 
 
 def is_small(study: Study, shape: tuple[int, int]) -> bool:
-    return is_held((TABLES_PER_STATES * shape[0], shape[1]), study.device)
+    tables = TABLES_PER_FOLD * (CPU_FOLDS_AT_ONCE if study.device.name == "cpu" else 1)
+    return is_held((tables * shape[0], shape[1]), study.device)
 
 
 def stored(study: Study, blocks: Iterator[Array], n_rows: int) -> RowArray:

@@ -110,7 +110,11 @@ class States:
         if is_held(shape, device):
             self._held, start = device.zeros(*shape), 0
             for block in runs:
-                self._held[start : start + len(block)] = self._centred(block)
+                own = self._held[start : start + len(block)]
+                if device.name == "cpu" and block.itemsize <= own.itemsize:
+                    np.subtract(block, self.origin.astype(own.dtype), out=own)
+                else:
+                    own[:] = self._centred(block)
                 start += len(block)
         else:
             self._mapped = blocks if isinstance(blocks, np.ndarray) else spilt(runs, shape, scratch)

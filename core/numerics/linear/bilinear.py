@@ -62,7 +62,7 @@ class Cells:
 
     def sums(self, side: int, values: Array) -> Array:
         """Of `values` (rows, r) by prefix (side 0) or by query (side 1)."""
-        return sum_by(values, self.codes[side], len(self.factors[side].linear))
+        return sum_by(values, self.at[side], len(self.factors[side].linear))
 
     def gains(self, side: int, reads: Array) -> Array:
         """uᵢᵀp (side 0) or vᵢᵀq (side 1) of each row: (rows, r)."""
@@ -139,8 +139,9 @@ class Problem:
             net = products - self.additive.fitted(products, self.cells)
             gram, cross = products.T @ net / n, products.T @ self.residuals / n
             writes = xp.linalg.solve(gram + decay * self.device.eye(channels.rank), cross)
-            size = sum(float(xp.sum(u**2)) for u in channels.reads)
-            objective = 1 - float(xp.sum(writes * cross)) + decay * size
+            terms = [writes * cross, *(u**2 for u in channels.reads)]
+            explained, *sizes = to_numpy(xp.stack(list(map(xp.sum, terms)))).tolist()
+            objective = 1 - explained + decay * sum(sizes)
             channels = BilinearTerms(channels.reads, writes)
             converged = last - objective < LEAST_PROGRESS * max(objective, decay)
             if converged or step == most_steps or not channels.rank:
@@ -168,8 +169,8 @@ class Problem:
             moved = self.cells.gains(side, direction)
             change = moved * other
             spread = change @ overlap
-            curvature = float(_inner(change, spread) / n + decay * _inner(direction, direction))
-            length = float(_inner(slope, direction)) / (curvature or 1.0)
+            curvature = _inner(change, spread) / n + decay * _inner(direction, direction)
+            length = _inner(slope, direction) / (curvature + (curvature == 0))
             reads[side] = reads[side] + length * direction
             gains[side] += length * moved
             pull -= length * spread
@@ -186,9 +187,10 @@ def _balanced(channels: BilinearTerms, decay: float) -> BilinearTerms:
     norm below `decay`, so one that does is on its way to zero, and is dropped."""
     xp = namespace(channels.writes)
     parts = [*channels.reads, channels.writes.T]
-    norms = np.stack([to_numpy(xp.linalg.vector_norm(part, axis=0)) for part in parts])
+    norms = to_numpy(xp.stack([xp.linalg.vector_norm(part, axis=0) for part in parts]))
     common = np.cbrt(norms.prod(axis=0))
     alive = common > decay
     factors = like(common / np.where(alive, norms, 1.0), channels.writes)
     u, v, w = (part * factor for part, factor in zip(parts, factors, strict=True))
-    return BilinearTerms((u, v), w.T).only(np.flatnonzero(alive))
+    balanced = BilinearTerms((u, v), w.T)
+    return balanced if alive.all() else balanced.only(np.flatnonzero(alive))

@@ -5,7 +5,7 @@ import scipy.linalg
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
-from core.numerics.device import sum_by
+from core.numerics.device import column_dots, sum_by
 from data.errors import Refusal
 
 # The factor with fewer groups is solved for, in a dense system of this size at most.
@@ -86,23 +86,32 @@ class BetweenGroups:
     def parts(self, values: np.ndarray) -> np.ndarray:
         """Each row's part (rows, k) in the estimate for each column of `values`: the estimate is
         their mean over the counted rows, and the others' parts are 0."""
-        of_cell, of_own = (
-            (_sums(values, codes) / np.bincount(codes)[:, None])[codes]
-            for codes in (self._cell, self._own)
-        )
-        within = (values - of_cell) ** 2
-        within += (of_cell - of_own) ** 2 / np.where(self.counted, self._apart, 1)[:, None]
-        return (self.totals(values) - within) * self.counted[:, None]
+        of_cell = _means(values, self._cell) if self._cell.max() + 1 < len(values) else values
+        within = of_cell - _means(values, self._own)
+        within *= within
+        within /= np.where(self.counted, self._apart, 1)[:, None]
+        if of_cell is not values:
+            within += (values - of_cell) ** 2
+        parts = self.totals(values)
+        parts -= within
+        parts *= self.counted[:, None]
+        return parts
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """Each row's part (rows, k) in the whole variance. Squares about the rows' own mean fall
         short of it by the mean product of two rows that share no group, which is negative."""
         centred, codings = values - values.mean(axis=0), (self._cell, self._own, self._other)
-        cell, own, other = ((_sums(centred, codes) ** 2).sum(axis=0) for codes in codings)
+        sums = (_sums(centred, codes) for codes in codings)
+        cell, own, other = (column_dots(one, one) for one in sums)
         n_cell, n_own, n_other = ((np.bincount(codes) ** 2).sum() for codes in codings)
-        return centred**2 - (cell - own - other) / max(
-            len(values) ** 2 - n_own - n_other + n_cell, 1
-        )
+        centred *= centred
+        centred -= (cell - own - other) / max(len(values) ** 2 - n_own - n_other + n_cell, 1)
+        return centred
+
+
+def _means(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """For each row, the mean of those that share its code."""
+    return (_sums(values, codes) / np.bincount(codes)[:, None])[codes]
 
 
 def _sums(values: np.ndarray, codes: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 
 from core.numerics.device import Array, Device, like, namespace, to_numpy
 from core.numerics.lapack import eigh
+from core.numerics.lazy import cached_property
 from core.numerics.linear.moments import spectrum_of
 from core.numerics.linear.ridge import inverse_deviation
 
@@ -48,7 +49,14 @@ class Projection:
         return cls(xp.concat([groups.basis, _span(scores, groups)], axis=1))
 
     def __matmul__(self, columns: Array) -> Array:
+        if 2 * min(self.basis.shape[1], columns.shape[1]) > len(self.basis):
+            return self.matrix @ columns  # which is then the cheaper
         return columns - self.basis @ (self.basis.T @ columns)
+
+    @cached_property
+    def matrix(self) -> Array:
+        """M itself."""
+        return Device.of(self.basis).eye(len(self.basis)) - self.basis @ self.basis.T
 
     @property
     def freedom(self) -> int:
@@ -82,7 +90,9 @@ def distances(points: Array) -> Array:
     squared *= -2
     squared += norms
     squared += norms[:, None]
-    return xp.sqrt(xp.abs(squared))
+    squared[squared < 0] *= -1
+    squared **= 0.5
+    return squared
 
 
 def gaussian_kernel(apart: Array) -> Array:
@@ -114,8 +124,7 @@ def hollow_kernels(projection: Projection, kernels: Sequence[Array]) -> list[Arr
 
     Every solution t gives the same A. A kernel that M leaves nothing of gives NaN.
     """
-    xp, device = namespace(projection.basis), Device.of(projection.basis)
-    m = device.eye(len(projection.basis)) - projection.basis @ projection.basis.T
+    xp, m = namespace(projection.basis), projection.matrix
     halves = [(projection @ kernel).T for kernel in kernels]
     diagonals = xp.stack([xp.einsum("ij,ij->j", m, half) for half in halves], axis=1)
     # Scaled to a unit diagonal, M∘M needs only the slightest ridge where it is singular.

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.nn.functional import silu
 
-from core.numerics.device import Device, like, namespace
+from core.numerics.device import Array, Device, like, namespace
 from core.numerics.nonlinear.network import Network
 from core.numerics.nonlinear.product import product
 from core.numerics.nonlinear.sample import LEAST_PROGRESS, Sample
@@ -122,11 +122,13 @@ class Ensemble:
         """Stacked (inputs, targets, weights) without end, in a new order each epoch."""
         size, xp = min(map(_batch_size, samples)), namespace(self._reference)
 
-        def positions(length: int) -> Iterator[np.ndarray]:
+        def positions(sample: Sample) -> Iterator[Array]:
             while True:
-                yield from self._rng.permutation(length)[length % size :].reshape(-1, size)
+                order = self._rng.permutation(len(sample))[len(sample) % size :].reshape(-1, size)
+                # An upload waits for a GPU, so a sample that is held there gets one an epoch.
+                yield from like(order, sample.weights) if sample.is_held else order
 
-        for chosen in zip(*(positions(len(sample)) for sample in samples), strict=True):
+        for chosen in zip(*map(positions, samples), strict=True):
             parts = [vars(sample[at]).values() for sample, at in zip(samples, chosen, strict=True)]
             yield [self._tensor(xp.stack(part)) for part in zip(*parts, strict=True)]
 

@@ -12,7 +12,8 @@ BLOCK_DISTANCES = 2**22
 def nearest(queries: Array, table: Array, count: int) -> np.ndarray:
     """The positions (queries, count) of each query's nearest rows of `table`, nearest first."""
     half_norms = like(squared_norms(table) / 2, table)
-    step, found = max(1, BLOCK_DISTANCES // len(table)), []
+    # A wide table repays each pass over it only with many queries.
+    step, found = max(1, BLOCK_DISTANCES // len(table), table.shape[1] // 4), []
     for start in range(0, len(queries), step):
         distance = half_norms - queries[start : start + step] @ table.T
         if not isinstance(distance, np.ndarray):

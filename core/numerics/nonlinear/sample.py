@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from core.numerics.device import Array, namespace
-from core.numerics.row_array import leading_columns, rows_of, spans
+from core.numerics.device import Array, namespace, to_numpy
+from core.numerics.row_array import RowArray, leading_columns, rows_of, spans
 
 # A fit to in-sample residuals comes out too small, and may be enlarged by up to this factor.
 LARGEST_SCALE = 3.0
@@ -28,7 +28,11 @@ class Sample:
     def __len__(self) -> int:
         return len(self.inputs)
 
-    def __getitem__(self, chosen: slice | np.ndarray) -> "Sample":
+    @property
+    def is_held(self) -> bool:
+        return not any(isinstance(one, RowArray) for one in (self.inputs, self.targets))
+
+    def __getitem__(self, chosen: slice | Array) -> "Sample":
         return Sample(*(rows_of(one, chosen) for one in (self.inputs, self.targets, self.weights)))
 
     def leading(self, reads: int, writes: int) -> "Sample":
@@ -44,14 +48,13 @@ class Sample:
 
     def error(self, predicted: Array) -> float:
         """Σ w ‖t - s p‖² / Σ w ‖t‖², at the best scale s from 0 to `LARGEST_SCALE`: at most 1."""
-        agreement, size, total = (
-            self._inner(*pair)
-            for pair in [(predicted, self.targets), (predicted,) * 2, (self.targets,) * 2]
+        xp, pairs = (
+            namespace(predicted),
+            [(predicted, self.targets), (predicted,) * 2, (self.targets,) * 2],
         )
+        inner = xp.stack([xp.sum(self.weights @ (first * second)) for first, second in pairs])
+        agreement, size, total = to_numpy(inner).tolist()
         if not (agreement > 0 and 0 < size < np.inf):
             return 1.0
         scale = min(agreement / size, LARGEST_SCALE)
         return 1 - scale * (2 * agreement - scale * size) / total
-
-    def _inner(self, first: Array, second: Array) -> float:
-        return float(namespace(first).sum(self.weights @ (first * second)))

@@ -1,7 +1,7 @@
 """`directions`: how well the answer is predicted along each of a family of directions."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -22,7 +22,7 @@ from core.scoring.map_gates import (
     prediction_tasks,
 )
 from core.scoring.predictions import held_out
-from core.scoring.projections import Projections, joined_runs, projected_runs
+from core.scoring.projections import ByColumns, Projections, joined_runs, projected_runs
 from core.scoring.spectrum_gates import keeping_null_findings
 from core.study.gate import Gate
 from core.study.intervals import Bootstrap, with_bounds
@@ -82,8 +82,9 @@ def directions(study: Study) -> Findings:
     family = family_of(study)
     of_fold, agreement = _oriented(study, family)
     bootstrap = Bootstrap.over(study, study.split.scored)
+    probed = cache(partial(_probed, study, of_fold, len(family.numbers)))
     runs = [
-        _scored(along, bootstrap, partial(of_fold, run=run))
+        _scored(along, bootstrap, run, of_fold, probed)
         for run, along in projected_runs(study, of_fold, len(family.numbers))
     ]
     result = joined_runs(study, runs, "direction", family.numbers)
@@ -118,17 +119,23 @@ def _oriented(study: Study, family: Family) -> tuple[Callable[..., Array], np.nd
     return of_fold, abs(cosines).mean(axis=0)
 
 
-def _scored(along: Projections, bootstrap: Bootstrap, of_fold: Callable[..., Array]) -> xr.Dataset:
+def _scored(
+    along: Projections,
+    bootstrap: Bootstrap,
+    run: slice,
+    of_fold: Callable[..., Array],
+    probed: Callable[[], ByColumns],
+) -> xr.Dataset:
     errors = along.errors()
-    ceiling, ceiling_interval = scored_ceilings(along.study, of_fold)
+    ceiling, ceiling_interval = scored_ceilings(along.study, partial(of_fold, run=run))
     per_arm, intervals = ("arm", "direction"), [one.interval(bootstrap) for one in errors]
     predicted = dict(zip(along.study.arms, along.predicted, strict=True))
     tuned = (along.study.settings.map, along.study.settings.penalty) == ("ridge", "chosen")
     # Only a probe of its own bounds a read-out, and only a ceiling gives that bound a use.
     bounded = tuned and "context" in predicted and bool(np.isfinite(ceiling).any())
-    probed = predicted | {"context": _probed(along.study, of_fold)} if bounded else None
+    best = predicted | {"context": probed().read(run)} if bounded else None
     truth = along.truth * along.varies
-    evidence = verdict_evidence(along.study, "direction", truth, predicted, probed)
+    evidence = verdict_evidence(along.study, "direction", truth, predicted, best)
     if not bounded:
         evidence = evidence.assign(evidence[["linear_bound", "linear_bound_interval"]] * np.nan)
     return (
@@ -145,16 +152,22 @@ def _scored(along: Projections, bootstrap: Bootstrap, of_fold: Callable[..., Arr
     )
 
 
-def _probed(study: Study, of_fold: Callable[..., Array]) -> np.ndarray:
+def _probed(study: Study, of_fold: Callable[..., Array], count: int) -> ByColumns:
     """(scored rows, k) from context, at each direction's own penalty, less the mean answer."""
     study = study.having(basis="ambient")
-    centre, parts = held_out(study, "context").centre, []
-    for fold, test in enumerate(study.split.test):
+    centre = held_out(study, "context").centre
+
+    def probes(fold: int) -> tuple[Array, Array]:
         along = study.device.put(of_fold(fold))
         weight, bias, _ = probes_along(study, "context", fold, along)
-        shift = bias - centre @ along
-        parts += [to_numpy(x @ weight + shift) for _, x in study.contexts.blocks(test)]
-    return np.concatenate(parts)
+        return weight, bias - centre @ along
+
+    def blocks() -> Iterator[np.ndarray]:
+        found = study.map(probes, range(len(study.split)))
+        for (weight, shift), test in zip(found, study.split.test, strict=True):
+            yield from (to_numpy(x @ weight + shift) for _, x in study.contexts.blocks(test))
+
+    return ByColumns(study, blocks(), count)
 
 
 def _chosen_gate(study: Study, family: Family) -> Gate:

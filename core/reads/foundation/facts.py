@@ -22,7 +22,6 @@ from core.scoring.agreement import (
     central_range,
     cosine,
     half_fits,
-    n_splits,
     shuffled_cosines,
 )
 from core.scoring.map_gates import check_tasks, map_gates
@@ -153,8 +152,7 @@ def _averaged_against_context(study: Study) -> dict[str, Any]:
         return columns_within(basis, weight)
 
     across, ceiling, of_copy, basis = [], [], [], answer_basis(study, 0, whole=True)
-    for split in study.each(range(n_splits(study))):
-        fits = [list(half_fits(study, arm, split)) for arm in COMPARED_ARMS]
+    for fits in zip(*(half_fits(study, arm) for arm in COMPARED_ARMS), strict=True):
         found, most = agreement([[fit.weight for fit in halves] for halves in fits])
         across.append(found)
         ceiling.append(most)

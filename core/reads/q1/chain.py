@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from core.fits.linear.answer_components import components_task
-from core.fits.linear.ridge_fits import answer_basis, best_penalty
+from core.fits.linear.ridge_fits import answer_bases, answer_basis, best_penalty
 from core.fits.nonlinear.residuals import Encoder, Regression, Residuals
 from core.fits.nonlinear.rungs import Correction
 from core.fits.nonlinear.tuning import Tuner
@@ -129,8 +129,8 @@ def chain(asked: Study) -> Findings:
     twins = _twins(study, left_out)
     paths = Paths(study, np.union1d(left_out, twins))
     folds, weight = [], np.zeros(())
-    for fold in study.each(np.unique(paths.fold).tolist()):
-        found, second = paths.of_fold(fold)
+    answer_bases(study)  # first, so that their fit has every BLAS thread
+    for found, second in study.map(paths.of_fold, np.unique(paths.fold).tolist()):
         folds.append(found)
         weight = weight + second
     squares = {name: np.concatenate([one[name] for one in folds]) for name in folds[0]}

@@ -18,7 +18,6 @@ from core.scoring.agreement import (
     cosine,
     cosine_of,
     half_fits,
-    n_splits,
     row_products,
     shuffled_cosines,
 )
@@ -111,10 +110,10 @@ def joint_marginal(study: Study) -> Findings:
     joint, marginal = stitched[:, :dim], prefix.weight
     directions = _written_directions(study)
     whole = _products(joint, marginal, directions)
-    halves = []
-    for split in study.each(range(n_splits(study))):
-        first, second = half_fits(study, "prefix_end", split)
-        halves.append(_products(first.weight, second.weight, directions))
+    halves = [
+        _products(first.weight, second.weight, directions)
+        for first, second in half_fits(study, "prefix_end")
+    ]
     null = shuffled_cosines(study, "prefix_end", joint)
     result = xr.Dataset(
         {

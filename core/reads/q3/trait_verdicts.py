@@ -66,22 +66,20 @@ def verdict_evidence(
     """
     rows, probed = study.split.scored, probed or predicted
     bootstrap, factors = Bootstrap.over(study, rows), _factors(study, rows)
-    nothing = np.full_like(truth, np.nan)
-    errors = [truth - one.get(arm, nothing) for one in (predicted, probed) for arm in DECIDING]
-    parts = np.stack(
-        [
-            truth**2,
-            factors["prefix"].parts(truth),
-            factors["prefix"].totals(truth) * factors["prefix"].counted[:, None],
-            _unlearnt(study, errors[2], factors),
-            *(error**2 for error in errors),
-        ],
-        axis=1,
-    )
-    # Each has its sum over the rows first, and then its sum in each resample.
-    sums = np.concatenate([parts.sum(axis=0)[None], bootstrap.sums(parts)]).swapaxes(0, 1)
-    total, between, counted, unlearnt = sums[:4]
-    context, early, best_context, best_early = 1 - ratio(sums[4:], total)
+    prefixes = factors["prefix"]
+
+    def summed(parts: np.ndarray) -> np.ndarray:
+        """Their sum over the rows first, and then their sum in each resample."""
+        return np.vstack([parts.sum(axis=0), bootstrap.sums(parts)])
+
+    def squared_error(guess: np.ndarray | None) -> np.ndarray:
+        return np.full_like(total, np.nan) if guess is None else summed((truth - guess) ** 2)
+
+    total, between = summed(truth**2), summed(prefixes.parts(truth))
+    counted = summed(prefixes.totals(truth) * prefixes.counted[:, None])
+    unlearnt = summed(_unlearnt(study, truth - probed.get(DECIDING[0], np.nan), factors))
+    errors = [squared_error(one.get(arm)) for one in (predicted, probed) for arm in DECIDING]
+    context, early, best_context, best_early = 1 - ratio(np.array(errors), total)
     prefix_share = ratio(between, counted).clip(0, 1)
     # A probe that does much worse than the mean was misled by outliers, and bounds nothing.
     bound = np.where(best_context[0] < WORST_PROBE, 1, best_context + ratio(unlearnt, total))
@@ -129,7 +127,8 @@ def _unlearnt(study: Study, error: np.ndarray, factors: dict[str, BetweenGroups]
     of_rows = finite(study.rows.context)
     parts = error**2 * of_rows
     for name, factor in factors.items():
-        parts += factor.parts(error) * max(finite(study.rows.groups(name)) - of_rows, 0)
+        if (more := finite(study.rows.groups(name)) - of_rows) > 0:
+            parts += factor.parts(error) * more
     return parts
 
 

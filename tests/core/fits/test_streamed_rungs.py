@@ -76,7 +76,7 @@ def test_mapped_tables_reach_a_device(store, device, short_runs, monkeypatch, tm
     held = scores("cpu")
     monkeypatch.setattr("core.fits.nonlinear.tuning.is_held", lambda *_: False)
     monkeypatch.setattr("core.fits.nonlinear.residuals.is_held", lambda *_: False)
-    monkeypatch.setattr(row_arrays, "TABLES_PER_STATES", 10**15)
+    monkeypatch.setattr(row_arrays, "TABLES_PER_FOLD", 10**15)
     assert scores(device) == pytest.approx(held, abs=0.005)
 
 
