@@ -1,6 +1,9 @@
-"""`eps serve` with an empty results folder, watched in Chromium; then a second start.
+"""From launching `eps serve` with an empty results folder until a tab of the demo is drawn.
 
-python -m benchmarks.first_start [--results DIR] [--pictures DIR]
+python -m benchmarks.first_start [TAB...] [--repeats 3] [--pictures DIR]
+
+Each tab gets a new server and a new browser, and counts as drawn as in `benchmarks.dashboard`.
+Times are medians, beside that of importing what any such app must.
 """
 
 import argparse
@@ -13,10 +16,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Browser, sync_playwright
 
-from dashboard.tabs import offered
+from benchmarks.dashboard import SHOWN, TABS
 
 
 @contextmanager
@@ -36,53 +40,35 @@ def import_seconds() -> float:
     return time.perf_counter() - started
 
 
-def watch(page: Page, results: str, pictures: Path | None, unit: float) -> None:
-    started = time.perf_counter()
-
-    def note(what: str) -> None:
-        seconds = time.perf_counter() - started
-        print(f"  {seconds:6.1f} s  {seconds / unit:5.1f} x the imports  {what}", flush=True)
-
-    with serving(results) as url:
-        note("the server listens")
-        page.goto(url)
-        page.locator(".answer").first.wait_for()
-        note("the page")
-        page.locator(".answer .headline").first.wait_for()
-        note("the first answer")
-        page.locator(".card-maps .figure").scroll_into_view_if_needed()
-        page.locator(".card-maps canvas").first.wait_for()
-        note("the four maps, drawn")
-        page.locator(".answer-q6 .headline").first.wait_for()
-        note("the answer to Q6")
-        while page.locator(".chip.busy").count():
-            page.wait_for_timeout(1000)
-        note("nothing left to compute")
-        for tab in offered() if pictures else ():
-            page.goto(f"{url}?tab={tab}")
-            page.locator("nav[data-filled]").wait_for()
-            while page.locator(".blank").count():
-                page.wait_for_timeout(200)
-            page.wait_for_function("Bokeh.documents.every(one => one.is_idle)")
-            page.wait_for_timeout(500)
-            page.screenshot(path=f"{pictures}/{tab}.png", full_page=True)
-        page.goto("about:blank")
+def drawn_seconds(browser: Browser, tab: str, picture: Path | None) -> float:
+    page = browser.new_page(viewport={"width": 1440, "height": 900})
+    with tempfile.TemporaryDirectory() as results:
+        started = time.perf_counter()
+        with serving(results) as url:
+            page.goto(f"{url}?tab={tab}", wait_until="commit")
+            page.evaluate(SHOWN, {"tab": tab})
+            seconds = time.perf_counter() - started
+            if picture:
+                page.screenshot(path=picture)
+            page.close()
+    return seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--results", help="a new folder, to keep the results in")
+    parser.add_argument("tabs", nargs="*", default=TABS)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--pictures", type=Path, help="save a picture of each tab here")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
+    repeats = range(arguments.repeats)
+    with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1440, "height": 900})
-        page.set_default_timeout(600_000)
-        unit = min(import_seconds() for _ in range(3))
-        print(f"Importing Panel, HoloViews, xarray and zarr takes {unit:.1f} s")
-        for start, pictures in (("First", None), ("Second", arguments.pictures)):
-            print(f"{start} start")
-            watch(page, arguments.results or scratch, pictures, unit)
+        unit = median(import_seconds() for _ in repeats)
+        print(f"Importing Panel, HoloViews, xarray and zarr takes {unit:.2f} s")
+        for tab in arguments.tabs:
+            picture = arguments.pictures and arguments.pictures / f"{tab}.png"
+            seconds = median(drawn_seconds(browser, tab, picture) for _ in repeats)
+            print(f"{tab:12}{seconds:6.1f} s {seconds / unit:5.1f} x the imports", flush=True)
 
 
 if __name__ == "__main__":
