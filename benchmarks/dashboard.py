@@ -39,17 +39,21 @@ THINKING_SECONDS = (2, 6)
 SESSION_SECONDS = 40  # how long the server may keep the session of a closed page
 
 # Resolves with the page's clock once this view is filled, and again once its figures are drawn.
-SHOWN = """async (fields) => {
+# With `firstScreen`, the cards below the screen may still be blank.
+SHOWN = """async (fields, firstScreen = false) => {
   const within = (node, selector) =>
     node.shadowRoot && !node.matches(".bk-Figure") ? all(selector, node.shadowRoot) : []
   const all = (selector, root = document) => [...root.querySelectorAll(selector),
     ...[...root.querySelectorAll("[class^=bk-]")].flatMap((node) => within(node, selector))]
   const until = async (test) => { while (!test()) await new Promise(requestAnimationFrame) }
   const isAsked = (query) => Object.keys(fields).every((name) => query.get(name) === fields[name])
-  await until(() => all("nav").some(({dataset}) => isAsked(new URLSearchParams(dataset.filled)))
-    && all(".card, .line").length && !all(".blank").length)
-  const text = performance.now()
   const onScreen = ({top, bottom}) => top < innerHeight && bottom > 0
+  const isFilled = () => firstScreen
+    ? !all(".blank").some((it) => onScreen(it.getBoundingClientRect()))
+    : all("nav").some(({dataset}) => isAsked(new URLSearchParams(dataset.filled)))
+      && !all(".blank").length
+  await until(() => all(".card, .line").length && isFilled())
+  const text = performance.now()
   await until(() => Bokeh.documents.every((one) => one.is_idle)
     && all(".figure").every((it) => it.firstChild || !onScreen(it.getBoundingClientRect())))
   return [text / 1000, performance.now() / 1000, location.search]

@@ -40,35 +40,41 @@ def import_seconds() -> float:
     return time.perf_counter() - started
 
 
-def drawn_seconds(browser: Browser, tab: str, picture: Path | None) -> float:
+def drawn_seconds(browser: Browser, tab: str, picture: Path | None) -> tuple[float, float]:
+    """Until the first screen is drawn, and until every card is."""
     page = browser.new_page(viewport={"width": 1440, "height": 900})
     with tempfile.TemporaryDirectory() as results:
         started = time.perf_counter()
         with serving(results) as url:
             page.goto(f"{url}?tab={tab}", wait_until="commit")
-            page.evaluate(SHOWN, {"tab": tab})
-            seconds = time.perf_counter() - started
+            page.evaluate(f"(fields) => ({SHOWN})(fields, true)", {"tab": tab})
+            first = time.perf_counter() - started
             if picture:
                 page.screenshot(path=picture)
+            page.evaluate(SHOWN, {"tab": tab})
+            whole = time.perf_counter() - started
             page.close()
-    return seconds
+    return first, whole
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tabs", nargs="*", default=TABS)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--pictures", type=Path, help="save a picture of each tab here")
+    parser.add_argument("--pictures", type=Path, help="save each tab's first screen here")
     arguments = parser.parse_args()
     repeats = range(arguments.repeats)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         unit = median(import_seconds() for _ in repeats)
         print(f"Importing Panel, HoloViews, xarray and zarr takes {unit:.2f} s")
+        print(f"{'':12} {'first screen':>16} {'whole tab':>16}")
         for tab in arguments.tabs:
             picture = arguments.pictures and arguments.pictures / f"{tab}.png"
-            seconds = median(drawn_seconds(browser, tab, picture) for _ in repeats)
-            print(f"{tab:12}{seconds:6.1f} s {seconds / unit:5.1f} x the imports", flush=True)
+            times = map(
+                median, zip(*(drawn_seconds(browser, tab, picture) for _ in repeats), strict=True)
+            )
+            print(f"{tab:12}", *(f"{one:8.1f} s {one / unit:4.1f}x" for one in times), flush=True)
 
 
 if __name__ == "__main__":
