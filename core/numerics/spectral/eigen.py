@@ -23,6 +23,7 @@ SIZE_PER_FOUND = 22
 MOST_FLATNESS = 0.85
 MOST_RESTARTS = 30
 DENSE_NORM_SIZE = 64
+PLAIN_ASSIGNMENT_SIZE = 256
 
 
 def falling(values: np.ndarray) -> np.ndarray:
@@ -88,7 +89,7 @@ class Eigen:
         points = (np.column_stack([one.real, one.imag]) for one in (sought, self.values))
         costs = np.hstack([cdist(*points, "sqeuclidean"), unfound**2])
         own = np.full(len(reference), -1)
-        own[: len(sought)] = linear_sum_assignment(balanced(costs))[1]
+        own[: len(sought)] = least_assignment(costs)
         return np.where(own < len(self.values), own, -1)
 
     def at(self, positions: np.ndarray) -> np.ndarray:
@@ -96,12 +97,21 @@ class Eigen:
         return np.append(self.values, np.nan if self.floor else 0.0)[positions]
 
 
+def least_assignment(costs: np.ndarray) -> np.ndarray:
+    """Each row's column in the assignment of least total, for square costs."""
+    if len(costs) <= PLAIN_ASSIGNMENT_SIZE:
+        return linear_sum_assignment(costs)[1]
+    # The solver adds one row at a time, and neighbours that follow each other displace long chains.
+    order = np.random.default_rng(0).permutation(len(costs))
+    return linear_sum_assignment(balanced(costs[order]))[1][np.argsort(order)]
+
+
 def balanced(costs: np.ndarray) -> np.ndarray:
     """Square costs less a number per row and one per column, which moves no best assignment.
 
     A few Sinkhorn steps put those numbers near the solver's own, and so spare most of its search.
     """
-    if len(costs) <= DENSE_SIZE or not (softness := costs.mean() / 10):
+    if not (softness := costs.mean() / 10):
         return costs
     costs, kernel = costs.copy(), np.empty(costs.shape, np.float32)
     for _ in range(4):

@@ -12,10 +12,10 @@ from core.jobs.request import Request
 from core.numerics.spectral import eigen
 from core.numerics.spectral.eigen import (
     Eigen,
-    balanced,
     clusters,
     conjugates,
     falling,
+    least_assignment,
     product_norm,
 )
 from core.numerics.spectral.schur import Schur
@@ -129,9 +129,9 @@ def test_refits_resample_prefixes_and_queries_and_keep_an_oversized_prefix(saved
 
 
 @pytest.mark.parametrize("outlier", [1, 1e4])
-def test_balancing_the_costs_moves_no_assignment(monkeypatch, outlier):
-    monkeypatch.setattr("core.numerics.spectral.eigen.DENSE_SIZE", 0)
-    first, second = np.random.default_rng(0).standard_normal((2, 200, 2)) @ [1, 1j]
+def test_balancing_and_shuffling_the_costs_moves_no_assignment(outlier):
+    size = eigen.PLAIN_ASSIGNMENT_SIZE + 1
+    first, second = np.random.default_rng(0).standard_normal((2, size, 2)) @ [1, 1j]
     first[0] *= outlier
     costs = np.abs(first[:, None] - 0.7 * second) ** 2
-    np.testing.assert_array_equal(*(linear_sum_assignment(c)[1] for c in (costs, balanced(costs))))
+    np.testing.assert_array_equal(least_assignment(costs), linear_sum_assignment(costs)[1])

@@ -17,13 +17,14 @@ from core.fits.linear.ridge_fits import fitted_ridge
 from core.jobs.queue import JobQueue
 from core.jobs.request import Request
 from core.numerics import lapack
-from core.numerics.device import Device
+from core.numerics.device import Device, sum_by
 from core.numerics.threads import side_by_side
 from core.study import intervals, states, study
 from core.study.intervals import Bootstrap
 from data.demo.worlds import crossed_world
 
 STREAMED = ["maps", "operators", "facts", "channels", "singular", "eigen", "fixed-point", "kernel"]
+STREAMED += ["direction-gains", "joint-marginal", "chain"]
 
 pytestmark = pytest.mark.xdist_group("scale")
 
@@ -61,6 +62,26 @@ def test_states_that_are_made_in_threads_give_the_threads_back(store, monkeypatc
     with threadpool_limits(2):
         fitted_refits(Request.of(store, "eigen", quick=True, results=tmp_path).study(), "context")
         assert blas_threads() == {2}
+
+
+@pytest.mark.parametrize("device", ["torch:cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_a_device_shares_out_only_the_host_s_work(store, device, monkeypatch, tmp_path):
+    settings = {"quick": True, "n_folds": 3, "arms": "context"}
+    alone = core.compute(store, "eigen", **settings)
+    monkeypatch.setattr(states, "LEAST_PARALLEL_VALUES", 0)
+    request = Request.of(store, "eigen", device=device, results=tmp_path, **settings)
+    with threadpool_limits(2):
+        for on_host, threads in ((False, {2}), (True, {1})):
+            assert (
+                list(request.study().map(lambda _: blas_threads(), "ab", on_host)) == [threads] * 2
+            )
+        xr.testing.assert_allclose(request.compute(), alone, atol=1e-6)
+
+
+@pytest.mark.parametrize("code", [-1, 2])
+def test_a_code_out_of_range_is_never_summed(code):
+    with pytest.raises(ValueError, match="must be"):
+        sum_by(np.ones((2, 1)), np.array([0, code]), 2)
 
 
 def test_very_many_prefixes_are_streamed_too(computed, monkeypatch, tmp_path):
