@@ -12,7 +12,7 @@ from core.study.groups import sums_by_group
 from core.study.states import States, batches, is_held, spilt
 from core.study.study import Study
 
-# The tables of all the folds under way may together take as much memory as states may.
+# About so many tables are in use at once, and together they may take what states may.
 TABLES_PER_FOLD = 12
 CPU_FOLDS_AT_ONCE = 5
 

@@ -24,6 +24,9 @@ MOST_FLATNESS = 0.85
 MOST_RESTARTS = 30
 DENSE_NORM_SIZE = 64
 PLAIN_ASSIGNMENT_SIZE = 256
+# Spectra are their own mirror images, so matchings tie. Turning one by this angle picks the same
+# matching in any solver.
+TIE_ANGLE = 1e-7
 
 
 def falling(values: np.ndarray) -> np.ndarray:
@@ -86,7 +89,8 @@ class Eigen:
         sought = reference[: 2 * len(self.values) + 2] if self.floor else reference
         to_floor = np.maximum(np.abs(sought) - self.floor, 0)
         unfound = np.repeat(to_floor[:, None], len(sought) - len(self.values), axis=1)
-        points = (np.column_stack([one.real, one.imag]) for one in (sought, self.values))
+        turned = self.values * np.exp(1j * TIE_ANGLE)
+        points = (np.column_stack([one.real, one.imag]) for one in (sought, turned))
         costs = np.hstack([cdist(*points, "sqeuclidean"), unfound**2])
         own = np.full(len(reference), -1)
         own[: len(sought)] = least_assignment(costs)

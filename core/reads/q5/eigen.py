@@ -104,7 +104,7 @@ def _tasks(study: Study) -> list[Task]:
     question="q5",
     asks="Which directions does the map copy, flip or rotate?",
     settings=SubspaceSettings,
-    version=4,
+    version=5,
     outputs=OUTPUTS,
     builds_on=_tasks,
     seconds=lambda study: 3 + study.store.dim**2 * (2.6e-10 * study.store.n_rows + 1.2e-5),

@@ -135,3 +135,13 @@ def test_balancing_and_shuffling_the_costs_moves_no_assignment(outlier):
     first[0] *= outlier
     costs = np.abs(first[:, None] - 0.7 * second) ** 2
     np.testing.assert_array_equal(least_assignment(costs), linear_sum_assignment(costs)[1])
+
+
+def test_mirror_images_are_matched_alike_in_any_order(monkeypatch):
+    rng = np.random.default_rng(0)
+    matrix = rng.standard_normal((60, 60))
+    first, second = (np.linalg.eigvals(matrix + rng.standard_normal((60, 60))) for _ in range(2))
+    refit, reference = Eigen(second[falling(second)], None, 0.0), first[falling(first)]
+    plain = refit.matched_to(reference)
+    monkeypatch.setattr(eigen, "PLAIN_ASSIGNMENT_SIZE", 0)
+    np.testing.assert_array_equal(refit.matched_to(reference), plain)

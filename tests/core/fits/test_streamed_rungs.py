@@ -53,6 +53,7 @@ def short_runs(monkeypatch):
         ("ladder", {"arms": "context,bare_query"}, "gain"),
         ("jensen", {}, "mean_floor"),
         ("bilinear", {}, "gain"),
+        ("chain", {}, "r2"),
     ],
 )
 def test_streaming_in_parallel_gives_what_holding_the_rows_does(

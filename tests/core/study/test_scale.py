@@ -24,7 +24,7 @@ from core.study.intervals import Bootstrap
 from data.demo.worlds import crossed_world
 
 STREAMED = ["maps", "operators", "facts", "channels", "singular", "eigen", "fixed-point", "kernel"]
-STREAMED += ["direction-gains", "joint-marginal", "chain"]
+STREAMED += ["direction-gains", "joint-marginal"]
 
 pytestmark = pytest.mark.xdist_group("scale")
 
@@ -46,7 +46,9 @@ def blas_threads():
 
 @pytest.mark.parametrize("read", STREAMED)
 def test_streaming_in_threads_gives_what_holding_the_rows_does(store, apart, read, monkeypatch):
-    settings = {"quick": True, "n_folds": 3, "arms": ["context", "query_averaged"]}
+    settings = {"quick": True, "n_folds": 3}
+    if "arms" in core.catalog()[read].settings.model_fields:
+        settings["arms"] = ["context", "query_averaged"]
     held = core.compute(store, read, **settings)
     monkeypatch.setenv("EPS_MEMORY_GB", "0.0001")
     monkeypatch.setattr(study, "most_parallel", lambda *_: 2)
