@@ -8,12 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from core.fits.nonlinear.capacity import Capacity
-from core.fits.nonlinear.rungs import LINEAR_PART, fitted_rungs
+from core.fits.nonlinear.rungs import LINEAR_PART, tuning_of, tuning_task
+from core.fits.nonlinear.tuning import CURVED_RUNGS
 from core.scoring import gains
 from core.scoring.gains import Gain
-from core.scoring.predictions import held_out
+from core.scoring.predictions import scored
 from core.scoring.scores import Errors
 from core.study.intervals import Bootstrap
+from core.study.steps import Task
 from core.study.study import Study
 
 # A gain whose interval ends below this is too small to matter.
@@ -46,17 +48,18 @@ class Evidence:
 
     @classmethod
     def of(
-        cls, study: Study, arm: str, rung: str | None = None, scale: np.ndarray | None = None
+        cls, study: Study, arm: str, rung: str | None = None, scaled: bool = False
     ) -> "Evidence":
-        """Of a curved `rung`, or else of each fold's chosen one. `scale` divides the columns."""
+        """Of a curved `rung`, or else of each fold's chosen one; if `scaled`, with massive answer
+        columns scaled down."""
         if not study.can_split:
             return cls(Gain.unknown(), Gain.unknown())
         if rung is None:
-            errors = gains.chosen_errors(study, arm, scale)
+            errors = gains.chosen_errors(study, arm, scaled)
         else:
-            errors = gains.scaled_errors(held_out(study, arm, rung), scale)
-        ridge = gains.scaled_errors(held_out(study, arm), scale)
-        linear = gains.corrected_errors(study, arm, LINEAR_PART, scale)
+            errors = gains.corrected_errors(study, arm, rung, scaled)
+        ridge = gains.corrected_errors(study, arm, "ridge", scaled)
+        linear = gains.corrected_errors(study, arm, LINEAR_PART, scaled)
         return cls(gain_over(study, errors, ridge), gain_over(study, errors, linear))
 
     @property
@@ -75,6 +78,17 @@ class Evidence:
         return min(both, key=lambda gain: np.nan_to_num(gain.value, nan=-np.inf))
 
 
+def evidence_tasks(study: Study, arm: str) -> list[Task]:
+    """All that `Evidence` and `missing_power` need. Once these have run, the fits are not."""
+    names = ("ridge", *CURVED_RUNGS)
+    return [
+        tuning_task(study, arm),
+        *(scored.task(study, arm, name) for name in names),
+        gains.scored_correction.task(study, arm, LINEAR_PART, False),
+        *(gains.scored_correction.task(study, arm, name, True) for name in (*names, LINEAR_PART)),
+    ]
+
+
 def answer_weightings(study: Study) -> list[np.ndarray | None]:
     """The ways to weigh answer columns: as they are and, if any is massive, with those scaled."""
     scale = gains.column_scale(study)
@@ -91,7 +105,7 @@ def missing_power(study: Study, arm: str) -> str:
     """What the rungs would need before their finding nothing could count; empty if nothing."""
     if not study.can_split:
         return more_inputs(study, arm)
-    found = fitted_rungs(study, arm)
+    found = tuning_of(study, arm)
     inputs, rank = found["shape"].min(axis=0).tolist()
     if inputs < INPUTS_PER_DIMENSION * rank or not found["tunable"].all():
         return more_inputs(study, arm)

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from core.fits.nonlinear.residuals import SAMPLED_INPUTS
-from core.fits.nonlinear.rungs import fit_of, fitted_networks, fitted_rungs
+from core.fits.nonlinear.rungs import fit_of, tuning_of
 from core.fits.nonlinear.tuning import CURVED_RUNGS
 from core.numerics.device import squared_norms
 from core.numerics.massive import massive_scale
-from core.scoring.predictions import corrected, held_out
+from core.scoring.predictions import ScoredRows, corrected, held_out, predicted
 from core.scoring.scores import Errors, HeldOut
 from core.study.gate import Gate, Remedy
 from core.study.intervals import Bootstrap
+from core.study.steps import Pieces, Task, shared_fit
 from core.study.study import Study
 
 # A smaller gain in R² is no finding, however narrow its interval.
@@ -46,7 +47,7 @@ class Gain:
 
 def chosen_rungs(study: Study, arm: str) -> list[str]:
     """Per fold, the rung that did best on the inner folds; `ridge` where none did better."""
-    gains = fitted_rungs(study, arm)["inner_gain"]
+    gains = tuning_of(study, arm)["inner_gain"]
     return [CURVED_RUNGS[int(fold.argmax())] if fold.max() > 0 else "ridge" for fold in gains]
 
 
@@ -70,26 +71,45 @@ def scaled_errors(held: HeldOut, scale: np.ndarray | None) -> Errors:
     )
 
 
-def chosen_errors(study: Study, arm: str, scale: np.ndarray | None = None) -> Errors:
+def chosen_errors(study: Study, arm: str, scaled: bool = False) -> Errors:
     """The held-out errors of each fold's chosen rung."""
     fold_of = np.repeat(np.arange(len(study.split)), [len(test) for test in study.split.test])
     rung_of, sse = np.array(chosen_rungs(study, arm))[fold_of], np.empty(len(fold_of))
     for rung in np.unique(rung_of).tolist():
-        errors = scaled_errors(held_out(study, arm, rung), scale)
+        errors = corrected_errors(study, arm, rung, scaled)
         sse[rung_of == rung] = errors.sse[rung_of == rung]
     return Errors(sse, errors.sst)
 
 
-def corrected_errors(study: Study, arm: str, name: str, scale: np.ndarray | None = None) -> Errors:
-    """The held-out errors of ridge plus any of the arm's `corrections`."""
-    return scaled_errors(corrected(study, arm, name), scale)
+def _before_corrected(study: Study, arm: str, name: str, scaled: bool) -> list[Task]:
+    fits = [] if name == "ridge" else [fit_of(name).task(study, arm)]
+    return [*fits, predicted.task(study, arm, "ridge")]
+
+
+@shared_fit("corrected errors", settings=ScoredRows, builds_on=_before_corrected)
+def scored_correction(study: Study, arm: str, name: str, scaled: bool) -> Pieces:
+    scale = column_scale(study) if scaled else None
+    if scale is not None and not (scale > 1).any():
+        errors = corrected_errors(study, arm, name)
+    else:
+        held = held_out(study, arm) if name == "ridge" else corrected(study, arm, name)
+        errors = scaled_errors(held, scale)
+    yield from vars(errors).items()
+
+
+def corrected_errors(study: Study, arm: str, name: str, scaled: bool = False) -> Errors:
+    """The held-out errors of `ridge`, or of ridge plus any of the arm's `corrections`; if `scaled`,
+    with the answers' columns divided by their `column_scale`."""
+    if not scaled and name in ("ridge", *CURVED_RUNGS):
+        return held_out(study, arm, name).errors
+    return Errors(**scored_correction(study, arm, name, scaled))
 
 
 def still_rising(study: Study, arm: str) -> bool:
     """Whether more capacity or more training would raise the gain, under folds that hold out the
     arm's input: the last doubling of capacity added `LEAST_RISE` and two standard errors over
     folds, or the chosen rung's tuning was cut short in most of them."""
-    found = fitted_rungs(study, arm)
+    found = tuning_of(study, arm)
     steps, folds = found["last_doubling"], np.arange(len(study.split))
     error = steps.std(ddof=1) / np.sqrt(len(steps)) if len(steps) > 1 else 0.0
     done = found["converged"][folds, found["inner_gain"].argmax(axis=1)]
@@ -98,7 +118,7 @@ def still_rising(study: Study, arm: str) -> bool:
 
 def capacity_gate(study: Study, arm: str) -> Gate:
     """Says whether the gain on unseen inputs is only a lower bound. `study` holds those out."""
-    found = fitted_rungs(study, arm)
+    found = tuning_of(study, arm)
     (_, landmarks, units), step = found["capacity"].max(axis=0), found["last_doubling"].mean()
     exact = bool(found["exact"].all())
     kernel = "the kernel is exact" if exact else f"the kernel has {landmarks:,} landmarks"
@@ -114,12 +134,12 @@ def capacity_gate(study: Study, arm: str) -> Gate:
 
 def converged(studies: list[Study], arm: str, rung: str) -> bool:
     """Whether a curved rung converged in every fold of these studies."""
-    found = (fit_of(rung)(study, arm)["converged"] for study in studies)
+    found = (tuning_of(study, arm, rung == "mlp")["converged"] for study in studies)
     return all((one if rung == "mlp" else one[:, CURVED_RUNGS.index(rung)]).all() for one in found)
 
 
 def convergence(studies: list[Study], arm: str, rungs: tuple[str, ...] = CURVED_RUNGS) -> Gate:
-    tunable = all(fitted_networks(study, arm)["tunable"].all() for study in studies)
+    tunable = all(tuning_of(study, arm, mlp_alone=True)["tunable"].all() for study in studies)
     unfinished = [RUNG_NAMES[rung] for rung in rungs if not converged(studies, arm, rung)]
     return convergence_gate(tunable, unfinished, arm)
 

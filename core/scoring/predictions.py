@@ -128,11 +128,11 @@ def _from_cache(study: Study, arm: str, kind: str) -> RowMap:
 
 def corrected(study: Study, arm: str, name: str) -> HeldOut:
     """Ridge's cached predictions, plus any of the arm's nonlinear `corrections`."""
-    inputs, of_fold = study.inputs(arm), corrections(study, arm, name)
+    inputs, fitted = study.inputs(arm), cache(partial(corrections, study, arm, name))
     cached = cache(partial(_from_cache, study, arm, "ridge"))
 
     def predict(fold: int) -> RowMap:
-        ridge = cached()
+        of_fold, ridge = fitted(), cached()
         return lambda rows: ridge(rows) + _at_rows(study, inputs, of_fold[fold], rows)
 
     return HeldOut(study, predict)

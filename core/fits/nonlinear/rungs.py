@@ -25,6 +25,7 @@ from core.study.study import Study
 SEED_NAMES = tuple(f"seed{seed}" for seed in range(SEEDS))
 # The linear part of the rung that did best on the inner folds.
 LINEAR_PART = "linear"
+SUMMARIES = ("inner_gain", "converged", "tunable", "capacity", "exact", "last_doubling", "shape")
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,28 @@ def fitted_rungs(study: Study, arm: str) -> Pieces:
 def fit_of(rung: str) -> SharedFit:
     """The shared fit that holds a rung's corrections, or those of another name."""
     return fitted_networks if rung in ("mlp", *SEED_NAMES) else fitted_rungs
+
+
+@shared_fit(
+    "tuning",
+    builds_on=lambda study, arm, rung: [fit_of(rung).task(study, arm)],
+    settings=RungSettings,
+    of_training_rows=True,
+)
+def kept_tuning(study: Study, arm: str, rung: str) -> Pieces:
+    """The summaries of the fit that holds a rung. A kernel of several GB soon leaves the cache, and
+    must not be fitted again for the sake of a few numbers."""
+    fit = fit_of(rung)(study, arm)
+    return ((name, fit[name]) for name in SUMMARIES if name in fit)
+
+
+def tuning_task(study: Study, arm: str, mlp_alone: bool = False) -> Task:
+    return kept_tuning.task(study, arm, "mlp" if mlp_alone else "nystrom")
+
+
+def tuning_of(study: Study, arm: str, mlp_alone: bool = False) -> FitArrays:
+    """The summaries of `fitted_rungs`, or else of `fitted_networks`."""
+    return tuning_task(study, arm, mlp_alone).run(study)
 
 
 def _of_each_fold(study: Study, pieces: Callable[[int], Pieces]) -> Pieces:

@@ -10,7 +10,6 @@ from pydantic import Field
 from core.fits.linear.answer_components import top_components
 from core.fits.linear.basis import basis_gates, outside_basis
 from core.fits.linear.ridge_fits import fitted_components
-from core.fits.nonlinear.rungs import fitted_rungs
 from core.fits.nonlinear.tuning import CURVED_RUNGS
 from core.numerics.signs import signed
 from core.scoring import gains
@@ -19,6 +18,7 @@ from core.scoring.curvature import (
     NEGLIGIBLE_GAIN,
     Evidence,
     answer_weightings,
+    evidence_tasks,
     missing_power,
     more_inputs,
 )
@@ -104,7 +104,7 @@ def _tasks(study: Study) -> list[Task]:
     if curved or study.settings.imported_map:
         curved += [scored.task(unseen, ARM, kind) for kind in ("ridge", rung)]
     if rung in CURVED_RUNGS:
-        curved.append(fitted_rungs.task(unseen, ARM))
+        curved += evidence_tasks(unseen, ARM)
     return [
         *prediction_tasks(study.having(arms=(ARM,))),
         scored.task(study, ARM, "ridge"),
@@ -289,7 +289,7 @@ class _Weighing(NamedTuple):
         unseen, rung = study.unseen(ARM), study.settings.map
         own = best = Evidence(Gain.unknown(), Gain.unknown())
         if rung in CURVED_RUNGS:
-            own, best = (Evidence.of(unseen, ARM, one, scale) for one in (rung, None))
+            own, best = (Evidence.of(unseen, ARM, one, scale is not None) for one in (rung, None))
         elif study.settings.imported_map and has_new_rows(unseen):
             errors = (held_out(unseen, ARM, kind).errors for kind in (rung, "ridge"))
             own = Evidence(Gain.of(unseen, *errors), Gain.unknown())

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from core.fits.nonlinear.knn import MOST_REFERENCES, reference_gates
-from core.fits.nonlinear.rungs import SEED_NAMES, fitted_rungs
+from core.fits.nonlinear.rungs import SEED_NAMES, tuning_of, tuning_task
 from core.fits.nonlinear.tuning import CURVED_RUNGS
 from core.reads.foundation.maps import maps
 from core.reads.q6.imported_rungs import (
@@ -23,6 +23,7 @@ from core.scoring.curvature import (
     NEGLIGIBLE_GAIN,
     Evidence,
     answer_weightings,
+    evidence_tasks,
     gain_over,
     missing_power,
     more_inputs,
@@ -30,13 +31,13 @@ from core.scoring.curvature import (
 from core.scoring.decode_noise import noise_gate
 from core.scoring.gains import Gain
 from core.scoring.map_gates import map_gates, seen_inputs, signal
-from core.scoring.predictions import held_out, scored
+from core.scoring.predictions import ScoredRows, corrected, held_out, map_kind, scored
 from core.scoring.retrieval import RETRIEVAL_RANKS, top_accuracy
 from core.scoring.scores import Errors
 from core.study.gate import PERMUTATION_NULL, SIGNAL, Gate, certified
 from core.study.intervals import Bootstrap, with_bounds
 from core.study.settings import RUNGS, STITCH
-from core.study.steps import DRAWS, Findings, Output, Task, read
+from core.study.steps import DRAWS, Findings, Output, Pieces, Task, read, shared_fit
 from core.study.study import Study
 
 OUTPUTS = {
@@ -92,17 +93,34 @@ def _rungs(arm: str) -> tuple[str, ...]:
     return tuple(rung for rung in RUNGS if (arm, rung) != (STITCH, "identity"))
 
 
+def _before_checks(study: Study, arm: str) -> list[Task]:
+    fits = [task for rung in _rungs(arm) for task in map_kind(rung).tasks(study, arm)]
+    return [*fits, *(scored.task(study, arm, rung) for rung in _rungs(arm))]
+
+
+@shared_fit("rung checks", settings=ScoredRows, builds_on=_before_checks)
+def checked_rungs(study: Study, arm: str) -> Pieces:
+    held = [held_out(study, arm, rung) for rung in _rungs(arm)]
+    yield "retrieval", np.array([top_accuracy(one)[0] for one in held])
+    yield "r2_seed", np.array([corrected(study, arm, name).errors.r2 for name in SEED_NAMES])
+
+
+def _arm_tasks(study: Study, arm: str) -> list[Task]:
+    """Everything that needs one set of folds' rungs comes together, and is small. The ladder's fits
+    can outgrow the cache, and in this order none is needed after the next is made."""
+    tasks = []
+    for folded in _studies(study, arm):
+        tasks += [tuning_task(folded, arm, mlp_alone) for mlp_alone in (True, False)]
+        tasks += [scored.task(folded, arm, rung) for rung in _rungs(arm)]
+        tasks += (
+            [checked_rungs.task(study, arm)] if folded is study else evidence_tasks(folded, arm)
+        )
+    return tasks
+
+
 def _tasks(study: Study) -> list[Task]:
-    return [
-        maps.task(study),
-        *imported_tasks(study),
-        *(
-            scored.task(folded, arm, rung)
-            for arm in _arms(study)
-            for folded in (study, study.unseen(arm))
-            for rung in _rungs(arm)
-        ),
-    ]
+    own = (task for arm in _arms(study) for task in _arm_tasks(study, arm))
+    return [maps.task(study), *imported_tasks(study), *own]
 
 
 @read(
@@ -141,17 +159,18 @@ def ladder(study: Study) -> Findings:
 
 
 def _of_arm(study: Study, arm: str) -> xr.Dataset:
-    rungs, unseen = _rungs(arm), study.unseen(arm)
+    for task in _arm_tasks(study, arm):
+        task.run(study)
+    rungs, unseen, checks = _rungs(arm), study.unseen(arm), checked_rungs(study, arm)
     held = [held_out(study, arm, rung) for rung in rungs]
-    seeds = np.array([gains.corrected_errors(study, arm, name).r2 for name in SEED_NAMES])
-    evidence = [Evidence.of(unseen, arm, scale=scale) for scale in answer_weightings(study)]
+    evidence = [Evidence.of(unseen, arm, scaled=by is not None) for by in answer_weightings(study)]
     found = {
         "gain": gain_over(study, gains.chosen_errors(study, arm), held_out(study, arm).errors),
         "gain_unseen": evidence[0].over_ridge,
         "gain_curvature": evidence[0].over_linear_part,
         "gain_scaled": evidence[1].least if evidence[1:] else Gain.unknown(),
     }
-    fitted, missing = fitted_rungs(study, arm), missing_power(unseen, arm)
+    fitted, missing = tuning_of(study, arm), missing_power(unseen, arm)
     sizes = dict(zip(CURVED_RUNGS, fitted["capacity"].max(axis=0), strict=True))
     done = {rung: gains.converged(_studies(study, arm), arm, rung) for rung in CURVED_RUNGS}
     row_error = [one.per_store_row(one.errors.sse) for one in held]
@@ -160,10 +179,10 @@ def _of_arm(study: Study, arm: str) -> xr.Dataset:
         **_scores(unseen, arm, "r2_unseen"),
         "best_rung": _best_rung(study, arm),
         "best_rung_unseen": _best_rung(unseen, arm),
-        "r2_seed": ("seed", seeds),
-        "seed_spread": seeds.std(ddof=1),
+        "r2_seed": ("seed", checks["r2_seed"]),
+        "seed_spread": checks["r2_seed"].std(ddof=1),
         "converged": ("rung", [done.get(rung, True) for rung in rungs]),
-        "retrieval": (("rung", "top"), [top_accuracy(one)[0] for one in held]),
+        "retrieval": (("rung", "top"), checks["retrieval"]),
         "row_error": (("rung", "row"), np.array(row_error, np.float32)),
         "capacity": ("rung", [float(sizes.get(rung, np.nan)) for rung in rungs]),
         "exact_kernel": bool(fitted["exact"].all()),
