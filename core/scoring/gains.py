@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from core.fits.nonlinear.residuals import SAMPLED_INPUTS
-from core.fits.nonlinear.rungs import fit_of, tuning_of
+from core.fits.nonlinear.rungs import fit_of, tuning_of, tuning_task
 from core.fits.nonlinear.tuning import CURVED_RUNGS
 from core.numerics.device import squared_norms
 from core.numerics.massive import massive_scale
@@ -142,6 +142,11 @@ def convergence(studies: list[Study], arm: str, rungs: tuple[str, ...] = CURVED_
     tunable = all(tuning_of(study, arm, mlp_alone=True)["tunable"].all() for study in studies)
     unfinished = [RUNG_NAMES[rung] for rung in rungs if not converged(studies, arm, rung)]
     return convergence_gate(tunable, unfinished, arm)
+
+
+def convergence_tasks(study: Study, arm: str, rungs: tuple[str, ...] = CURVED_RUNGS) -> list[Task]:
+    kernels = [tuning_task(study, arm)] if set(rungs) - {"mlp"} else []
+    return [tuning_task(study, arm, mlp_alone=True), *kernels]
 
 
 def convergence_gate(tunable: bool, unfinished: list[str], arm: str | None = None) -> Gate:

@@ -11,7 +11,7 @@ from core.fits.nonlinear.tuning import CURVED_RUNGS
 from core.numerics.linear.penalty import penalty_limits
 from core.scoring.baselines import baseline_r2
 from core.scoring.costs import rung_seconds
-from core.scoring.gains import convergence
+from core.scoring.gains import convergence, convergence_tasks
 from core.scoring.nulls import p_value, shuffled_r2
 from core.scoring.predictions import held_out, held_out_score, scored
 from core.scoring.retrieval import top_accuracy
@@ -85,7 +85,10 @@ def prediction_tasks(study: Study) -> list[Task]:
     """What `prediction_gates` and the predictions of the `map` setting build on."""
     if study.settings.map == "ridge":
         return check_tasks(study)
-    return [scored.task(study, arm, study.settings.map) for arm in study.arms]
+    kind = study.settings.map
+    trained = study.arms if kind in CURVED_RUNGS else ()
+    tuning = (task for arm in trained for task in convergence_tasks(study, arm, (kind,)))
+    return [*(scored.task(study, arm, kind) for arm in study.arms), *tuning]
 
 
 def prediction_seconds(study: Study) -> float:

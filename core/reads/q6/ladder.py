@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from core.fits.nonlinear.knn import MOST_REFERENCES, reference_gates
-from core.fits.nonlinear.rungs import SEED_NAMES, tuning_of, tuning_task
+from core.fits.nonlinear.rungs import SEED_NAMES, tuning_of
 from core.fits.nonlinear.tuning import CURVED_RUNGS
 from core.reads.foundation.maps import maps
 from core.reads.q6.imported_rungs import (
@@ -110,7 +110,7 @@ def _arm_tasks(study: Study, arm: str) -> list[Task]:
     can outgrow the cache, and in this order none is needed after the next is made."""
     tasks = []
     for folded in _studies(study, arm):
-        tasks += [tuning_task(folded, arm, mlp_alone) for mlp_alone in (True, False)]
+        tasks += gains.convergence_tasks(folded, arm)
         tasks += [scored.task(folded, arm, rung) for rung in _rungs(arm)]
         tasks += (
             [checked_rungs.task(study, arm)] if folded is study else evidence_tasks(folded, arm)
