@@ -79,7 +79,7 @@ class Evidence:
 
 
 def evidence_tasks(study: Study, arm: str) -> list[Task]:
-    """All that `Evidence` and `missing_power` need. Once these have run, the fits are not."""
+    """All that `Evidence` and `missing_power` need. After these, neither loads a rung."""
     names = ("ridge", *CURVED_RUNGS)
     return [
         tuning_task(study, arm),

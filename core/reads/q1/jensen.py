@@ -10,6 +10,7 @@ from pydantic import Field
 from core.fits.linear.answer_components import top_components
 from core.fits.linear.basis import basis_gates, outside_basis
 from core.fits.linear.ridge_fits import fitted_components
+from core.fits.nonlinear.rungs import LINEAR_PART, tuning_task
 from core.fits.nonlinear.tuning import CURVED_RUNGS
 from core.numerics.signs import signed
 from core.scoring import gains
@@ -18,7 +19,6 @@ from core.scoring.curvature import (
     NEGLIGIBLE_GAIN,
     Evidence,
     answer_weightings,
-    evidence_tasks,
     missing_power,
     more_inputs,
 )
@@ -104,7 +104,8 @@ def _tasks(study: Study) -> list[Task]:
     if curved or study.settings.imported_map:
         curved += [scored.task(unseen, ARM, kind) for kind in ("ridge", rung)]
     if rung in CURVED_RUNGS:
-        curved += evidence_tasks(unseen, ARM)
+        linear_part = gains.scored_correction.task(unseen, ARM, LINEAR_PART, False)
+        curved += [tuning_task(unseen, ARM), linear_part]
     return [
         *prediction_tasks(study.having(arms=(ARM,))),
         scored.task(study, ARM, "ridge"),

@@ -50,12 +50,16 @@ def test_the_ladder_needs_room_for_only_one_fit(store, tmp_path, monkeypatch):
     assert len(made) > 10 and set(made.values()) == {1}
 
 
-@pytest.mark.parametrize("read", ["ladder", "jensen"])
-def test_after_the_planned_tasks_a_read_needs_no_kernel(store, read, tmp_path):
-    request = Request.of(store, read, results=tmp_path, **QUICK)
+def test_after_the_ladder_s_planned_tasks_no_kernel_is_needed(store, tmp_path):
+    request = Request.of(store, "ladder", results=tmp_path, **QUICK)
     *planned, _ = request.task.missing(request.study()).values()
     for task, _ in planned:
         task.run(request.study())
     evict(tmp_path)
     request.compute()
+    jensen = Request.of(store, "jensen", results=tmp_path, **QUICK)
+    assert "rungs" not in {
+        task.step.name for task, _ in jensen.task.missing(jensen.study()).values()
+    }
+    jensen.compute()
     assert not list((tmp_path / "cache").glob("rungs-*"))
